@@ -11,6 +11,7 @@ dependencies:
   - ipywidgets>=8.1
   - jinja2>=3.1.6
   - jupyterlab>=4.2
+  - lazy_loader>=0.4
   - matplotlib-base>=3.9
   - numba>=0.62
   - numpy>=2.0

@@ -1,6 +1,7 @@
 """Save SOURCE over a copy of BEFORE again and again, in child processes that meet a kill or a full disk.
 
 Usage: interrupted_saves.py SOURCE OUT BEFORE... Where a BEFORE does not exist, each save makes a new folder.
+From a BEFORE named "windows" on, renames follow that system's rules.
 """
 
 import itertools
@@ -13,9 +14,18 @@ from functools import partial
 from pathlib import Path
 
 import tokexp
-from tokexp import verification
+from tokexp import saving
+from tokexp.formats import hf_config
+from tokexp.runtimes import classes
 
 _CHANGES = ("os.rename", "os.symlink", "os.link", "os.remove", "os.rmdir", "os.mkdir")
+
+
+def windows_replace(source, target, replace=os.replace):
+    """Windows refuses to rename onto a folder, and a link to one counts as one."""
+    if os.path.isdir(target):
+        raise PermissionError(5, "Access is denied")
+    replace(source, target)
 
 
 def kill_at(step):
@@ -52,8 +62,12 @@ def save_in_child(tok, before, folder, hazard):
 
 def main(source, befores, out):
     tok = tokexp.load(source)
-    verification.check_folder = lambda *arguments: []  # touches only staged files, and is most of the time
+    saving.check_folder = lambda *arguments: []  # touches only staged files, and is most of the time
+    # The choice of a class only reads, and would import transformers in every child.
+    classes.choose = lambda spec, *arguments: classes.Choice(hf_config.settings(spec))
     for before in befores:
+        if before.name == "windows":
+            os.replace = windows_replace
         for step in itertools.count():
             code = save_in_child(tok, before, out / before.name / f"kill-{step}", partial(kill_at, step))
             if code != -signal.SIGKILL:

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 
 import tokexp
 
+BERT = "google-bert/bert-base-uncased"
+MBERT = "google-bert/bert-base-multilingual-cased"
 GPT2 = "openai-community/gpt2"
 ROBERTA = "FacebookAI/roberta-base"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M"
@@ -50,10 +52,12 @@ texts = st.lists(st.sampled_from(_FRAGMENTS) | st.characters(codec="utf-8"), max
 
 
 def shared(path):
-    """A file of the test data folder. The test is skipped where there is none."""
+    """A file of the test data folder. The test is skipped only if no folder is named."""
     folder = os.environ.get("TOKEXP_TEST_DATA")
-    if not folder or not (Path(folder) / path).exists():
+    if not folder:
         pytest.skip(f"needs {path} in the folder that TOKEXP_TEST_DATA names")
+    if not (Path(folder) / path).exists():
+        pytest.fail(f"TOKEXP_TEST_DATA names {folder}, which has no {path}. Mend or unset it.")
     return Path(folder) / path
 
 

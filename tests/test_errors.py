@@ -41,3 +41,15 @@ def test_the_text_false_overwrites_nothing(write, tmp_path):
     write(tmp_path / "out", overwrite=np.False_)
     with pytest.raises(TokexpError, match="overwrite must be True or False"):
         write(tmp_path / "out", overwrite="False")
+
+
+def test_our_own_bug_is_not_blamed_on_a_file(monkeypatch):
+    monkeypatch.setattr("tokexp.formats.hf_stages._holding", None)
+    with pytest.raises(TypeError, match="not callable"):
+        tokexp.load(byte_bpe())
+
+
+@pytest.mark.parametrize("index", [1, -2, "0", 0.5, slice("a", None), np.array([0, 0])])
+def test_a_bad_index_into_a_batch(index):
+    with pytest.raises(TokexpError, match="no index among 1 texts"):
+        TOK.encode_batch(["a"])[index]

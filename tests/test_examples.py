@@ -51,3 +51,19 @@ def test_the_sentence_shown_is_the_users_own_and_never_a_quotation():
     for language in "el", "hi", "vi":
         texts = examples.texts(language)
         assert examples.sentence(f"example:{language}", texts) not in texts
+
+
+def test_the_prose_is_aligned_and_only_for_examples():
+    lines = {language: examples.prose(f"example:{language}") for language in ("en", "el", "hi", "tr")}
+    assert {len(set(each)) for each in lines.values()} == {60}
+    questions = {tuple(line[-1] in "?;" for line in each) for each in lines.values()}
+    assert len(questions) == 1 and sum(*questions) == 1
+    assert examples.prose("example:vi") == examples.prose("el") == examples.prose(["example:el"]) == []
+
+
+def test_a_toy_has_the_bytes_and_then_its_merges():
+    assert examples.toy([("a", "n"), ("an", "a")]).encode("banana é") == [98, 256, 257, 32, 0xC3, 0xA9]
+    with pytest.raises(TokexpError, match="can join only"):
+        examples.toy([("an", "a")])
+    with pytest.raises(TokexpError, match="pairs of tokens"):
+        examples.toy(["a n"])

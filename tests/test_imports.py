@@ -7,14 +7,16 @@ import tokexp
 
 # Each part may import only from its own line and the lines above.
 LAYERS = [
-    ["errors", "bytemap", "spec", "jit", "progress"],
-    ["changes", "merges", "render"],
+    ["errors", "bytemap"],
+    ["util"],
+    ["kinds", "spec", "merges", "changes"],
     ["formats"],
     ["encoding"],
-    ["saving", "verification", "chat", "model_inputs"],
+    ["runtimes"],
+    ["saving", "chat", "model_inputs"],
     ["tokenizer"],
     ["corpus", "examples"],
-    ["counting", "shards", "trie"],
+    ["counting", "health", "shards", "trie"],
     ["editing"],
     ["analysis", "embeddings"],
     ["display"],

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,12 +19,16 @@ from format_checks import (
     small_content,
     write,
 )
+from hypothesis import given
+from hypothesis import strategies as st
 from support import GPT2, ROBERTA, SMOLLM, T5, byte_bpe, hub_file, loaded
 from transformers import AutoTokenizer
 
 import tokexp
 from tokexp import TokexpError, TokexpWarning, saving
-from tokexp.formats import atomic, hf_json, sentencepiece_model
+from tokexp.formats import hf_json, sentencepiece_model
+from tokexp.formats.folder import tokenizer_files
+from tokexp.util import atomic
 
 MODEL_FILES = {
     "config.json": b'{"model_type": "llama"}',
@@ -37,9 +42,8 @@ STALE_FILES = {
     "added_tokens.json": {"[STALE]": 999},
     "chat_template.jinja": "stale",
     "additional_chat_templates/tools.jinja": "stale",
-    **dict.fromkeys(
-        ["vocab.json", "merges.txt", "tokenizer.model", "tokenizer.model.v3", "tekken.json"], "stale"
-    ),
+    "vocab.json": small_content()["model"]["vocab"],
+    **dict.fromkeys(["merges.txt", "tokenizer.model", "tokenizer.model.v3", "tekken.json"], "stale"),
 }
 
 
@@ -152,20 +156,17 @@ def test_beside_qwen2_an_unchanged_regex_saves(tmp_path):
 
 
 @pytest.mark.parametrize("change", ["regex", "normalizer", "ignore_merges"])
-def test_beside_qwen2_what_its_class_would_discard_is_refused(tmp_path, change):
-    backend = qwen(tmp_path / "model")
+def test_beside_qwen2_what_its_class_would_discard_is_kept(tmp_path, change):
+    backend = qwen(tmp_path)
     if change == "regex":
         backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     elif change == "normalizer":
         backend.normalizer = tokenizers.normalizers.NFKC()
     else:
         backend.model.ignore_merges = True
-    before = contents_of(tmp_path / "model")
-    with pytest.raises(TokexpError, match=r"model_type 'qwen2'.*Qwen2Tokenizer.*folder of its own"):
-        tokexp.load(backend).save(tmp_path / "model", overwrite=True)
-    assert contents_of(tmp_path / "model") == before
-    alone = AutoTokenizer.from_pretrained(tokexp.load(backend).save(tmp_path / "alone"))
-    assert_encodes_like(tokexp.load(backend), alone.backend_tokenizer)
+    auto = AutoTokenizer.from_pretrained(tokexp.load(backend).save(tmp_path, overwrite=True))
+    texts = [*SHORT, "abc", "12"]
+    assert hf_ids(auto.backend_tokenizer, texts) == hf_ids(backend, texts)
 
 
 @pytest.mark.parametrize("config", [{"model_type": "chatglm", "auto_map": {"AutoConfig": "code.Config"}}, {}])
@@ -229,7 +230,19 @@ def test_a_kill_at_every_step_or_a_full_disk_leaves_the_old_files_or_the_new(tmp
     old = contents_of(write(model, {"chat_template.jinja": "old"}))
     new = contents_of(small.save(tmp_path / "new"))
     script, out = Path(__file__).with_name("interrupted_saves.py"), tmp_path / "out"
-    subprocess.run([sys.executable, script, tmp_path / "new", out, model, tmp_path / "absent"], check=True)
+    befores = [model, tmp_path / "absent", shutil.copytree(model, tmp_path / "windows")]
+    subprocess.run([sys.executable, script, tmp_path / "new", out, *befores], check=True)
+
+    mixed = {
+        folder
+        for folder in (out / "windows").iterdir()
+        if contents_of(folder) not in (old, MODEL_FILES | new)
+    }
+    assert mixed
+    for folder in mixed:  # the next write puts the old files back
+        with pytest.raises(TokexpError, match="already holds"):
+            small.save(folder)
+        assert contents_of(folder) == old
 
     states = {folder: contents_of(folder) for folder in (out / "model").iterdir()}
     assert all(state in (old, MODEL_FILES | new) for state in states.values())
@@ -247,3 +260,67 @@ def test_a_kill_at_every_step_or_a_full_disk_leaves_the_old_files_or_the_new(tmp
             small.save(folder)
         assert contents_of(folder) == states[folder]
         assert not any(path.is_symlink() or path.name == atomic.WORK for path in folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    "vocabulary",
+    [b'{"the": 12, "thing": 3}', b'{"word": "a"}\n{"word": "b"}\n', b'{"a": 0, "b": 1, "c": 2}'],
+    ids=["word counts", "JSON Lines", "a speech model's alphabet"],
+)
+def test_a_users_files_with_a_tokenizers_names_stay(tmp_path, small, vocabulary):
+    own = {
+        "vocab.txt": b"the\nthing\n",
+        "vocab.json": vocabulary,
+        "merges.txt": b"branches to merge\n",
+        "spm.model": model_bytes(**LLAMA_STYLE),
+        "tokenizer.model.v1.backup": b"kept",
+        "normalizer.json": b"{}",
+    }
+    saved = contents_of(small.save(write(tmp_path, {"vocab.txt": own["vocab.txt"]})))
+    small.save(write(tmp_path, own), overwrite=True)
+    assert contents_of(tmp_path) == saved | own
+
+
+@pytest.mark.parametrize("with_json", [True, False])
+@pytest.mark.parametrize("name", ["vocab.txt", "vocab.json", "spiece.model"])
+def test_the_old_tokenizers_vocabulary_goes(tmp_path, small, pieces, name, with_json):
+    wordpiece = tokenizers.Tokenizer(tokenizers.models.WordPiece({"[UNK]": 0, "a": 1}, unk_token="[UNK]"))
+    content, main = {
+        "vocab.txt": ("[UNK]\r\na\r\n", wordpiece.to_str()),
+        "vocab.json": (small_content()["model"]["vocab"], small_content()),
+        "spiece.model": (model_bytes(**LLAMA_STYLE), hf_json.to_text(pieces.spec)),
+    }[name]
+    folder = write(tmp_path / "old", {name: content} | ({"tokenizer.json": main} if with_json else {}))
+    assert name not in contents_of(small.save(folder, overwrite=True))
+
+
+def test_a_users_file_is_not_written_over_for_a_class(tmp_path):
+    base = {"tokenizer.json": small_content(), "normalizer.json": {"colour": "color"}}
+    write(tmp_path / "base", base | {"tokenizer_config.json": {"tokenizer_class": "WhisperTokenizer"}})
+    folder = write(tmp_path / "out", {"normalizer.json": b"mine"})
+    with pytest.raises(TokexpError, match=r"normalizer\.json is not part of a tokenizer"):
+        tokexp.load(tmp_path / "base").save(folder, overwrite=True)
+    assert contents_of(folder) == {"normalizer.json": b"mine"}
+
+
+def test_templates_behind_a_link_stay_and_are_no_longer_read(tmp_path, small):
+    shared, folder = write(tmp_path / "shared", {"tools.jinja": b"kept"}), small.save(tmp_path / "out")
+    (folder / "additional_chat_templates").symlink_to(shared)
+    assert AutoTokenizer.from_pretrained(small.save(folder, overwrite=True)).chat_template is None
+    assert contents_of(shared) == {"tools.jinja": b"kept"}
+
+
+@pytest.mark.parametrize("name", ["a\ud800", "a\udc80"])
+def test_a_surrogate_in_the_path(tmp_path, small, name):
+    with pytest.raises(TokexpError, match="surrogate"):
+        small.save(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+@given(
+    name=st.sampled_from(["vocab.txt", "vocab.json", "merges.txt", "spm.model", "tiktoken.model"]),
+    words=st.lists(st.text(st.characters(codec="utf-8", categories=["L"]), min_size=1), max_size=5),
+    form=st.sampled_from(["\n".join, json.dumps, lambda words: json.dumps(dict.fromkeys(words, 3))]),
+)
+def test_no_word_list_is_taken_for_a_tokenizers_file(tmp_path_factory, name, words, form):
+    assert tokenizer_files(write(tmp_path_factory.mktemp("words"), {name: form(words)})) == []

@@ -150,7 +150,6 @@ def test_an_id_out_of_range_is_named(source, bad):
         (lambda tok: tok.token_to_id(["a"]), "one str"),
         (lambda tok: tok.token_to_id(b"a"), "one str"),
         (lambda tok: tok.trace("a" * 5000), "at most"),
-        (lambda tok: loaded(T5).trace("a"), "Unigram"),
     ],
 )
 def test_bad_arguments(small, call, message):

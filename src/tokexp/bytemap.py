@@ -8,10 +8,20 @@ import codecs
 
 from tokexp.errors import TokexpError
 
-_PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
-_MOVED = {byte: 0x100 + place for place, byte in enumerate(sorted(set(range(256)) - _PRINTABLE))}
 
-ALPHABET = "".join(chr(_MOVED.get(byte, byte)) for byte in range(256))
+def _build_alphabet() -> str:
+    """A character for each byte: its own if that is visible, or the next spare one."""
+    alphabet, spare = "", 0x100
+    for byte in range(256):
+        if chr(byte).isprintable() and chr(byte) != " ":
+            alphabet += chr(byte)
+        else:
+            alphabet += chr(spare)
+            spare += 1
+    return alphabet
+
+
+ALPHABET = _build_alphabet()
 """`ALPHABET[b]` is the character that spells byte `b`."""
 
 # Python builds its fast table only for an alphabet that starts with NUL, so NUL stands in for byte 0.

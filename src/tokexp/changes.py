@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tokexp.render import html
+from tokexp.util.report import BriefReport
 
 if TYPE_CHECKING:
     import pandas as pd
+
+LANGUAGES = "languages"  # the key of `details` behind `Changes.languages`
 
 
 class Change(NamedTuple):
@@ -22,7 +24,7 @@ class Change(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Changes:
+class Changes(BriefReport):
     """What one edit added, removed or skipped, and why. A tokenizer that was only loaded has none."""
 
     edit: str = "load"
@@ -42,6 +44,25 @@ class Changes:
         """How many tokens met each action."""
         return dict(Counter(row.action for row in self.rows))
 
+    @property
+    def languages(self) -> pd.DataFrame:
+        """After a run on several languages, each one's `rows` and its `saving` on its own corpus.
+
+        With `parallel`, `ratio_before` and `ratio` are its tokens over the reference's on the aligned lines.
+        A base that can lose text adds `unknown_before` and `unknown_share`, and has no `saving` if it does.
+        """
+        import pandas as pd
+
+        rows = self.details.get(LANGUAGES)
+        return pd.DataFrame(rows, columns=None if rows else ["language", "rows", "saving"])
+
+    @property
+    def successors(self) -> pd.DataFrame:
+        """After `replace`, each reused `id` with the text of its `retired` token and of its `successor`."""
+        table = self.table
+        retired, added = (table[table["action"] == action][["id", "text"]] for action in ("retired", "added"))
+        return retired.rename(columns={"text": "retired"}).merge(added.rename(columns={"text": "successor"}))
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -49,10 +70,7 @@ class Changes:
         counts = ", ".join(f"{count:,} {action}" for action, count in self.counts.items())
         return f"{self.edit}: {counts or 'no token changed'}"
 
-    def __repr__(self) -> str:
-        return "\n".join([self._headline(), *self.notes])
-
-    def _repr_html_(self) -> str:
+    def _shown(self) -> pd.DataFrame | None:
         groups = self.table.groupby(["action", "reason"], sort=False)["text"]
         reasons = groups.agg(tokens="size", examples=lambda texts: "  ".join(map(repr, texts[:4])))
-        return html.report(self._headline(), self.notes, reasons.reset_index() if self.rows else None)
+        return reasons.reset_index() if self.rows else None

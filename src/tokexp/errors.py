@@ -2,8 +2,10 @@
 
 import importlib
 import operator
+import traceback
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +22,33 @@ class TokexpWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, TokexpWarning, stacklevel=3)
+
+
+@contextmanager
+def library_errors(context: str) -> Iterator[None]:
+    """Report another library's refusal as a TokexpError. A bug in tokexp itself keeps its traceback."""
+    try:
+        yield
+    except BaseException as error:  # a Rust panic is no `Exception`, and its class cannot be imported
+        is_refusal = isinstance(error, Exception) or type(error).__name__ == "PanicException"
+        if not is_refusal or isinstance(error, TokexpError | MemoryError) or _is_our_bug(error):
+            raise
+        raise TokexpError(f"{context} ({type(error).__name__}: {error!s:.300})") from error
+
+
+def _is_our_bug(error: BaseException) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    is_slip = isinstance(error, AssertionError | AttributeError | LookupError | NameError | TypeError)
+    return is_slip and frame.f_globals.get("__name__", "").startswith("tokexp.")
+
+
+@contextmanager
+def shape_errors(context: str) -> Iterator[None]:
+    """For a block that only picks JSON data apart: a missing key or a wrong type is the data's fault."""
+    try:
+        yield
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+        raise TokexpError(f"{context} ({type(error).__name__}: {error!s:.300})") from error
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -1,23 +1,29 @@
-"""The texts behind `"example:hi"` and its like, and the word lists that ship with tokexp."""
+"""What the notebooks work on: `"example:hi"` and its like, word lists, prose and toy tokenizers."""
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
-from tokexp.errors import TokexpError, require
+from tokexp import bytemap
+from tokexp.errors import TokexpError, library_errors, require, shape_errors
+from tokexp.tokenizer import Tokenizer, load
 
-__all__ = ["languages", "sample", "sentence", "texts"]
+__all__ = ["languages", "prose", "sample", "sentence", "texts", "toy"]
 
 PREFIX = "example:"
 SAMPLES = ("drugs", "medical")
+_PROSE = ("example:el", "example:en", "example:hi", "example:tr")
 
 # Model-written, so that a notebook's saved output quotes nobody's text.
 _SENTENCES = {
     "example:el": "Παρακαλώ αποθηκεύστε τις αλλαγές σας πριν δημοσιεύσετε τη σελίδα.",
     "example:hi": "कृपया अपनी सामग्री प्रकाशित करने से पहले परिवर्तन सहेजें।",
+    "example:tr": "Lütfen sayfayı yayımlamadan önce değişikliklerinizi kaydedin.",
+    "example:uk": "Будь ласка, збережіть свої зміни перед публікацією сторінки.",
     "example:vi": "Vui lòng lưu các thay đổi của bạn trước khi xuất bản nội dung này.",
 }
 _HEADER = re.compile(r'^msgid ""\nmsgstr .*\n(".*\n)*', re.MULTILINE)
@@ -48,7 +54,37 @@ def sample(name: str) -> list[str]:
     """A model-written word list: "drugs" (generic drug names) or "medical" (terms, some of several words)."""
     if name not in SAMPLES:
         raise TokexpError(f"There is no word list {name!r}. Choose {' or '.join(map(repr, SAMPLES))}.")
-    return (resources.files("tokexp") / "samples" / f"{name}.txt").read_text(encoding="utf-8").splitlines()
+    return _shipped(name)
+
+
+def prose(corpus: Any) -> list[str]:
+    """Sixty model-written sentences in the language of an example, to test on text of another kind.
+
+    They are aligned across "example:el", "example:en", "example:hi" and "example:tr". For any other corpus
+    the list is empty.
+    """
+    has_some = isinstance(corpus, str) and corpus in _PROSE
+    return _shipped(f"prose.{corpus.removeprefix(PREFIX)}") if has_some else []
+
+
+def toy(merges: Iterable[tuple[str, str]]) -> Tokenizer:
+    """A byte-level tokenizer with only these merges, best first, spelled as in a vocabulary.
+
+    The first 256 ids are the bytes, and the merges' results follow in order.
+
+        toy([("a", "n"), ("an", "a")]).encode("banana")
+    """
+    import tokenizers
+
+    with shape_errors("toy takes pairs of tokens, such as [('a', 'n'), ('an', 'a')]"):
+        pairs = [(left, right) for left, right in merges]
+        entries = dict.fromkeys([*bytemap.ALPHABET, *map("".join, pairs)])
+    with library_errors("A merge can join only single bytes and the results of other merges"):
+        model = tokenizers.models.BPE({token: index for index, token in enumerate(entries)}, pairs)
+    built = tokenizers.Tokenizer(model)
+    built.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    built.decoder = tokenizers.decoders.ByteLevel()
+    return Tokenizer(replace(load(built).spec, name="toy"))
 
 
 def sentence(corpus: Any, documents: Iterable[str]) -> str:
@@ -62,6 +98,10 @@ def read(source: str) -> list[str]:
     """The documents of a corpus that is written `"example:NAME"`."""
     name = source.removeprefix(PREFIX)
     return sample(name) if name in SAMPLES else texts(name)
+
+
+def _shipped(name: str) -> list[str]:
+    return (resources.files("tokexp") / "samples" / f"{name}.txt").read_text(encoding="utf-8").splitlines()
 
 
 def _locales() -> Path:

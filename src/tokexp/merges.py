@@ -15,17 +15,42 @@ def every_split(vocab: Mapping[str, int], priorities: Sequence[int]) -> NDArray[
     Among ties, longer results come first: that is the order in which a ranked list, which has no ties,
     comes closest to "leftmost wins" on runs of one character.
     """
-    rows: list[tuple[int, int, int, int, int]] = []
-    find = vocab.get
-    for token, result in vocab.items():
-        for cut in range(1, len(token)):
-            left = find(token[:cut])
-            if left is not None and (right := find(token[cut:])) is not None:
-                rows.append((left, right, result, priorities[result], -len(token)))
-        if len(rows) > MAX_MERGES:
-            raise TokexpError(f"This vocabulary implies more than {MAX_MERGES:,} merges, tokexp's limit.")
-    table = np.array(rows, dtype=np.int32).reshape(-1, 5)
-    return np.ascontiguousarray(table[np.lexsort(table.T[[1, 0, 2, 4, 3]]), :4])
+    ids, lengths = np.fromiter(vocab.values(), np.int32), np.fromiter(map(len, vocab), np.int32)
+    points = np.frombuffer("".join(vocab).encode("utf-32-le", "surrogatepass"), "<u4")
+    # Read backwards, a token's endings are its beginnings.
+    lefts, rights = (
+        _beginnings(points, lengths, ids),
+        _beginnings(points[::-1], lengths[::-1], ids[::-1])[::-1],
+    )
+    cuts = np.flatnonzero((lefts[:-1] >= 0) & (rights[1:] >= 0))
+    if len(cuts) > MAX_MERGES:
+        raise TokexpError(f"This vocabulary implies more than {MAX_MERGES:,} merges, tokexp's limit.")
+    owners = np.cumsum(lengths).searchsorted(cuts, "right")
+    left, right, result = lefts[cuts], rights[cuts + 1], ids[owners]
+    priority = np.asarray(priorities, np.int32)[result]
+    order = np.lexsort([left, result, -lengths[owners], priority])
+    return np.column_stack([left, right, result, priority])[order]
+
+
+def _beginnings(
+    points: NDArray[np.uint32], lengths: NDArray[np.int32], ids: NDArray[np.int32]
+) -> NDArray[np.int32]:
+    """For each character of tokens that lie end to end, the id of the shorter token that ends with it, or -1.
+
+    If `a` is 0 and `abc` is 1, their four characters give [-1, 0, -1, -1]. All tokens go down a trie
+    together, a character at a time, and those that have begun alike share a node.
+    """
+    found = np.full(len(points), -1, np.int32)
+    ends, ids = np.cumsum(lengths)[lengths > 0], ids[lengths > 0]
+    at, nodes = ends - lengths[lengths > 0], np.zeros(len(ids), np.int64)
+    while len(at):
+        distinct, nodes = np.unique(nodes << 21 | points[at], return_inverse=True)
+        goes_on, token_at = at + 1 < ends, np.full(len(distinct), -1, np.int32)
+        token_at[nodes[~goes_on]] = ids[~goes_on]
+        at, ends, ids, nodes = at[goes_on], ends[goes_on], ids[goes_on], nodes[goes_on]
+        found[at] = token_at[nodes]
+        at += 1
+    return found
 
 
 def mergeable_pieces(tokens: Sequence[str | None], model: SentencePieceData) -> dict[str, int]:

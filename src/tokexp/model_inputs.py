@@ -1,15 +1,13 @@
 """A batch as a model takes it: the template's special tokens, padding, a mask and positions."""
 
-import json
 from collections.abc import Iterable
 
 import numpy as np
-import tokenizers
 from numpy.typing import NDArray
 
 from tokexp.encoding.encoder import Encoder
 from tokexp.errors import TokexpError
-from tokexp.formats import hf_config
+from tokexp.formats import hf_config, hf_stages
 from tokexp.spec import MAX_IDS, Spec
 
 _FIRST, _SECOND = MAX_IDS, MAX_IDS + 1  # where the two texts go in a layout; no token has these ids
@@ -36,7 +34,7 @@ def build(
             raise TokexpError(
                 f"There are {count:,} texts and {len(batches[_SECOND]):,} pairs. Give one for each."
             )
-    layout = _layout(spec, paired=pairs is not None)
+    layout = hf_stages.layout(spec.pipeline.get("post_processor"), _FIRST, None if pairs is None else _SECOND)
     rows = [
         [token for slot in layout for token in (batches[slot][row] if slot in batches else [slot])]
         for row in range(count)
@@ -49,13 +47,6 @@ def build(
     ids[real] = [token for row in rows for token in row]
     mask = real.astype(np.int64)
     return {"input_ids": ids, "attention_mask": mask, "position_ids": (mask.cumsum(axis=1) - 1) * mask}
-
-
-def _layout(spec: Spec, paired: bool) -> list[int]:
-    """The post-processor's ids around _FIRST and _SECOND, as `tokenizers` places them around two words."""
-    model = {"type": "WordLevel", "vocab": {"A": _FIRST, "B": _SECOND}, "unk_token": "A"}
-    content = {"model": model, "post_processor": spec.pipeline.get("post_processor")}
-    return tokenizers.Tokenizer.from_str(json.dumps(content)).encode("A", "B" if paired else None).ids
 
 
 def _padding(spec: Spec) -> tuple[int, bool]:

@@ -2,40 +2,52 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from tokexp import verification
 from tokexp.changes import Changes
 from tokexp.encoding.encoder import Encoder
-from tokexp.errors import TokexpError, warn
-from tokexp.formats import atomic, files, hf_config, hf_json, manifest, sentencepiece_model
+from tokexp.errors import TokexpError, library_errors, warn
+from tokexp.formats import files, hf_config, hf_files, hf_json, manifest
+from tokexp.formats.folder import class_files, has_processor, loadable_files, tokenizer_files
+from tokexp.runtimes import classes, hf, model_config, runtimes_for
+from tokexp.runtimes.base import Difference, Trial
+from tokexp.runtimes.probes import probe_texts
 from tokexp.spec import Spec
-
-# What an earlier tokenizer may have left in a folder. Any of it could be read in place of the new files.
-TOKENIZER_FILES = (
-    *("tokenizer.json", manifest.MODEL, manifest.NAME, *hf_config.FILES),
-    *("vocab.json", "merges.txt", "vocab.txt", "tekken.json", "tiktoken.model", "tokenizer.model.v[0-9]*"),
-    *("spiece.model", "sentencepiece.model", "sentencepiece.bpe.model", "spm.model"),
-)
+from tokexp.util import atomic
+from tokexp.util.memory import gc_paused
 
 
 def to_hf(spec: Spec, encoder: Encoder) -> Any:
-    """A generic fast tokenizer. Model-specific classes would rebuild the regex and the normalizer."""
-    from transformers import PreTrainedTokenizerFast
-
-    backend = hf_json.to_tokenizers(spec)
-    # AutoTokenizer leaves these out too. The last two would replace the post-processor.
-    unwanted = ("tokenizer_class", "add_bos_token", "add_eos_token")
-    settings = {key: value for key, value in hf_config.settings(spec).items() if key not in unwanted}
-    refusal = f"transformers refuses the settings of {spec.name}. Mend its {hf_config.CONFIG}"
-    with files.library_errors(refusal):
-        fast = PreTrainedTokenizerFast(tokenizer_object=backend, **settings)
+    """A fast tokenizer: of the base's class where that gives the same ids, and else of the generic class."""
+    backend, probe = hf_json.to_tokenizers(spec), cache(partial(probe_texts, spec, Changes()))
+    choice = classes.choose(spec, lambda: backend, probe, {})
+    fast = _generic(spec, backend, choice.settings) if choice.tokenizer is None else choice.tokenizer
+    if choice.loss:
+        warn(choice.loss)
     if spec.sentencepiece is not None:
-        probe = verification.probe_texts(spec, Changes())
-        for difference in verification.check_tokenizers(spec, encoder, backend, probe):
+        for difference in hf.known_differences(spec, encoder, backend, probe()):
             warn(difference.describe(spec.name))
     return fast
+
+
+def _generic(spec: Spec, backend: Any, settings: Mapping[str, Any]) -> Any:
+    import transformers
+
+    generic: Any = transformers.PreTrainedTokenizerFast
+    if "auto_map" in settings:
+        from tokexp.formats import tokenization_as_saved
+
+        generic = tokenization_as_saved.PreTrainedTokenizerFast
+        generic.register_for_auto_class()  # so that `save_pretrained` writes the guard too
+    # AutoTokenizer leaves these out too. The last two would replace the post-processor.
+    unwanted = ("tokenizer_class", "auto_map", "add_bos_token", "add_eos_token")
+    options = {key: value for key, value in settings.items() if key not in unwanted}
+    if "extra_special_tokens" in options:  # under that name, they would hide the additional special tokens
+        options["model_specific_special_tokens"] = options.pop("extra_special_tokens")
+    with library_errors(f"transformers refuses the settings of {spec.name}. Mend its {hf_config.CONFIG}"):
+        return generic(tokenizer_object=backend, **options)
 
 
 def save(
@@ -48,29 +60,62 @@ def save(
 ) -> Path:
     """Write the files aside, reload them with each library, and only then put them in `folder`."""
     target = atomic.as_path(folder, "folder")
-    with atomic.staged_files(target, TOKENIZER_FILES) as staging:
-        present = [path.name for pattern in TOKENIZER_FILES for path in files.matching(target, pattern)]
-        if present and not overwrite:
+    if any("\ud800" <= character <= "\udfff" for character in os.path.realpath(target)):
+        raise TokexpError(
+            f"The path of {str(target)!a:.300} holds a surrogate, which stands for a byte that is not UTF-8. "
+            "tokenizers cannot open such a path. Choose another folder."
+        )
+    stale: list[str] = []
+    with gc_paused(), atomic.staged_files(target, lambda: map(Path, stale)) as staging:
+        old = tokenizer_files(target)
+        if not overwrite and (present := dict.fromkeys([*old, *loadable_files(target)])):
             raise TokexpError(
                 f"{target} already holds a tokenizer ({', '.join(present)}). Choose another folder, or pass "
                 "overwrite=True to replace it; other files there stay as they are."
             )
-        contents = _contents(spec)
-        for name, data in contents.items():
-            (staging / name).write_bytes(data)
-        differences = verification.check_folder(spec, encoder, changes, staging, target)
+        trial = Trial(spec, encoder, recipe, probe_texts(spec, changes), staging, target / "config.json")
+        config = files.read_settings(trial.model_config)
+        _write(staging, contents := _contents(spec))
+        choice = classes.choose(spec, partial(hf.reloaded, trial), lambda: trial.texts, config)
+        contents = contents | hf_files.contents(spec, choice.settings, target)
+        _spare_other_files(target, contents, old)
+        _write(staging, contents)
+        differences = check_folder(trial)
         history, record = manifest.Loaded(spec, changes, recipe), [each._asdict() for each in differences]
         (staging / manifest.NAME).write_bytes(manifest.to_bytes(history, contents, record))
-    for difference in differences:
-        warn(difference.describe(spec.name))
+        # Where the tokenizer brings no chat template, the ones in a processor's folder are the processor's.
+        keeps_templates = has_processor(target) and not choice.settings.get("chat_template")
+        stale += [name for name in old if not (keeps_templates and name.endswith(".jinja"))]
+        notes = [each.describe(spec.name) for each in differences] + ([choice.loss] if choice.loss else [])
+        notes += [note for runtime in runtimes_for(spec) for note in runtime.notes(trial)]
+        notes += model_config.disagreements(spec, recipe, config)
+    for note in notes:
+        warn(note)
     return target
 
 
+def check_folder(trial: Trial) -> list[Difference]:
+    """Reload the files with each library, as they will load once they are in their folder."""
+    return [difference for runtime in runtimes_for(trial.spec) for difference in runtime.verify(trial)]
+
+
 def _contents(spec: Spec) -> dict[str, bytes]:
-    contents = {
-        "tokenizer.json": hf_json.to_text(spec).encode(),
-        hf_config.CONFIG: hf_config.to_text(hf_config.settings(spec)).encode(),
-    }
-    if spec.sentencepiece is not None:
-        contents[manifest.MODEL] = sentencepiece_model.to_bytes(spec)
-    return contents
+    return {name: data for runtime in runtimes_for(spec) for name, data in runtime.files(spec).items()}
+
+
+def _write(folder: Path, contents: Mapping[str, bytes]) -> None:
+    for name, data in contents.items():
+        if not (folder / name).exists():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(data)
+
+
+def _spare_other_files(target: Path, contents: Mapping[str, bytes], old: Sequence[str]) -> None:
+    """Refuse to write over a file that has the name of one of ours and is not the old tokenizer's."""
+    for name, data in contents.items():
+        is_foreign = name not in old and (target / name).is_file() and name not in class_files(target)
+        if is_foreign and (target / name).read_bytes() != data:
+            raise TokexpError(
+                f"{target / name} is not part of a tokenizer, and this one needs a file of that name. Move "
+                "it away, or choose another folder."
+            )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -14,11 +15,13 @@ import numpy as np
 
 from tokexp.corpus import aligned_documents, chunks, describe, documents, map_chunks
 from tokexp.encoding.batch import TokenBatch, offsets_of
-from tokexp.errors import TokexpError, true_or_false, whole_number
-from tokexp.formats import atomic, files
-from tokexp.progress import progress
-from tokexp.render import html
+from tokexp.errors import TokexpError, library_errors, shape_errors, true_or_false, whole_number
+from tokexp.formats import files
 from tokexp.tokenizer import Tokenizer, load
+from tokexp.util import atomic
+from tokexp.util.indexing import checked_index
+from tokexp.util.progress import progress
+from tokexp.util.report import BriefReport
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,13 +34,14 @@ _CHUNK_CHARS = 1_000_000
 
 
 @dataclass(frozen=True, repr=False)
-class Shards:
+class Shards(BriefReport):
     """Encoded documents in a folder: a sequence of memory-mapped `TokenBatch`es, one for each shard."""
 
     folder: Path
     tokenizer: str
     n_ids: int  # the tokenizer's size
     sizes: tuple[tuple[int, int], ...]  # each shard's documents and tokens
+    _vocabulary: str | None = None  # the tokenizer's `vocabulary_digest`, if the manifest has it
 
     @property
     def n_documents(self) -> int:
@@ -57,7 +61,7 @@ class Shards:
         return len(self.sizes)
 
     def __getitem__(self, index: int) -> TokenBatch:
-        index = range(len(self))[index]
+        index = checked_index(index, len(self), "shards")
         n_documents, n_tokens = self.sizes[index]
         ids_path, offsets_path = _paths(self.folder, index)
         return TokenBatch(_mapped(ids_path, "<i4", n_tokens), _mapped(offsets_path, "<i8", n_documents + 1))
@@ -65,14 +69,14 @@ class Shards:
     def __iter__(self) -> Iterator[TokenBatch]:
         return map(self.__getitem__, range(len(self)))
 
-    def __repr__(self) -> str:
+    def _headline(self) -> str:
         return (
             f"{self.n_documents:,} documents as {self.n_tokens:,} tokens of {self.tokenizer}, "
             f"in {len(self):,} shard{'s' * (len(self) != 1)}"
         )
 
-    def _repr_html_(self) -> str:
-        return html.report(repr(self), (), self.table)
+    def _shown(self) -> pd.DataFrame:
+        return self.table
 
 
 def encode_to_shards(
@@ -93,6 +97,11 @@ def encode_to_shards(
     `shard_tokens`. Empty documents are left out unless `keep_empty`, which keeps rows in step with a table's.
     An `executor` gets `in_flight` chunks at a time, by default twice this machine's cores. Only this process
     reads and writes files, so workers need no shared disk.
+
+    `tok` is a Tokenizer or anything that `load` takes, and `corpus` is any corpus. `overwrite` replaces
+    the folder's shards. With `allow_special`, the text of a special token becomes its id.
+
+        shards = tokexp.encode_to_shards("example:llama3", "example:hi", "outputs/shards")
     """
     tok, target = load(tok), atomic.as_path(folder, "folder")
     shard_tokens = whole_number("shard_tokens", shard_tokens)
@@ -115,6 +124,7 @@ def encode_to_shards(
             "format_version": FORMAT_VERSION,
             "tokenizer": tok.spec.name + "".join(f" + {step['edit']}" for step in tok.recipe),
             "n_ids": len(tok),
+            "vocabulary_sha256": vocabulary_digest(tok),
             "corpus": describe(corpus),
             "allow_special": bool(allow_special),
             "shards": sizes,
@@ -124,7 +134,12 @@ def encode_to_shards(
 
 
 def read_shards(folder: str | os.PathLike[str]) -> Shards:
-    """Open what `encode_to_shards` wrote."""
+    """Open what `encode_to_shards` wrote.
+
+    `folder` is a path. The ids stay on disk, memory-mapped.
+
+        first_document = tokexp.read_shards("outputs/shards")[0]
+    """
     path = atomic.as_path(folder, "folder") / MANIFEST
     manifest = files.parse_json(files.read_bytes(path), path)
     version = manifest.get("format_version")
@@ -133,9 +148,17 @@ def read_shards(folder: str | os.PathLike[str]) -> Shards:
             f"{path} has format version {version!r:.40}, and this tokexp reads version {FORMAT_VERSION}. "
             "Upgrade tokexp, or encode the corpus again."
         )
-    with files.library_errors(f"{path} is damaged. Encode the corpus again"):
+    with shape_errors(f"{path} is damaged. Encode the corpus again"):
         sizes = tuple((int(shard["documents"]), int(shard["tokens"])) for shard in manifest["shards"])
-        return Shards(path.parent.absolute(), str(manifest["tokenizer"]), int(manifest["n_ids"]), sizes)
+        name, n_ids = str(manifest["tokenizer"]), int(manifest["n_ids"])
+        return Shards(path.parent.absolute(), name, n_ids, sizes, manifest.get("vocabulary_sha256"))
+
+
+def vocabulary_digest(tok: Tokenizer) -> str:
+    """A hash of what each id stands for. Special tokens count by place alone, since they get renamed."""
+    special = {token.id for token in tok.spec.added if token.special}
+    tokens = [None if index in special else token for index, token in enumerate(tok.spec.tokens)]
+    return hashlib.sha256(json.dumps(tokens).encode()).hexdigest()
 
 
 def _encode(job: tuple[Tokenizer, bool, int | None], texts: list[str]) -> TokenBatch:
@@ -180,7 +203,7 @@ def _paths(folder: Path, index: int) -> tuple[Path, Path]:
 
 
 def _mapped(path: Path, dtype: str, length: int) -> Any:
-    with files.library_errors(f"{path} is missing or damaged. Copy it again, or encode the corpus again"):
+    with library_errors(f"{path} is missing or damaged. Copy it again, or encode the corpus again"):
         array = np.load(path, mmap_mode="r", allow_pickle=False)
         if array.dtype != dtype or array.shape != (length,):
             raise ValueError(f"{MANIFEST} says that it holds {length:,} numbers of type {dtype}")

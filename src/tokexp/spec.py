@@ -3,20 +3,20 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokexp import bytemap
 from tokexp.errors import TokexpError
+from tokexp.kinds import KINDS, Kind
+from tokexp.kinds import SPACE as SPACE
+from tokexp.util.forks import cached_property
 
 MAX_IDS = 2_000_000
 MAX_MERGES = 2_000_000
 MAX_TOKEN_CHARS = 4_096
 
-SPACE = "▁"
 LEFT, RIGHT, RESULT, PRIORITY = range(4)  # the columns of Spec.merges
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)  # SentencePiece's piece types
 
@@ -58,11 +58,11 @@ class SentencePieceData:
 class Spec:
     """Everything that decides a tokenizer's ids. Change it with `dataclasses.replace`, never in place.
 
-    `kind` says what BPE starts from: "bytes" (tokens are spelled through `bytemap`), "chars" (characters,
-    as in SentencePiece) or "unigram" (no merges). `origin` names the library whose behaviour is followed.
+    `kind` names one of `kinds.KINDS`, which `rules` gives. `origin` names the library whose behaviour is
+    followed.
     """
 
-    kind: Literal["bytes", "chars", "unigram"]
+    kind: Literal["bytes", "chars", "unigram", "wordpiece"]
     origin: Literal["hf", "tiktoken", "sentencepiece"]
     name: str  # for messages and tables; never a full path
     tokens: tuple[str | None, ...]  # by id, added tokens included; None where an id is unused
@@ -88,6 +88,37 @@ class Spec:
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}  # without cached look-ups
+
+    @cached_property
+    def rules(self) -> Kind:
+        """How this kind of model spells, encodes and grows."""
+        return KINDS[self.kind].for_model(self.model_extras)
+
+    @property
+    def missing_bytes(self) -> list[int]:
+        """The bytes that should have a token and do not, so that text which holds one is damaged."""
+        needed = range(256) if self.rules.needs_every_byte(self.byte_fallback) else ()
+        return [byte for byte in needed if self.rules.byte_token(byte) not in self.vocab]
+
+    @property
+    def scores(self) -> NDArray[np.floating] | None:
+        """Each id's score, for a SentencePiece or Unigram model."""
+        if self.sentencepiece is not None:
+            return self.sentencepiece.scores
+        if "scores" not in self.model_extras:
+            return None
+        listed = np.array(self.model_extras["scores"], np.float64)
+        return np.pad(listed, (0, len(self.tokens) - len(listed)))  # tokens added on top score 0
+
+    @property
+    def space_ends_words(self) -> bool:
+        """Whether a space belongs to the word before it, as in a few SentencePiece models."""
+        return self.sentencepiece is not None and self.sentencepiece.whitespace_as_suffix
+
+    def ids_of_type(self, *types: int) -> list[int]:
+        """The ids with these SentencePiece types. A tokenizer of another origin has none."""
+        model = self.sentencepiece
+        return [] if model is None else np.flatnonzero(np.isin(model.types, types)).tolist()
 
     @cached_property
     def added_by_id(self) -> Mapping[int, AddedToken]:
@@ -132,7 +163,7 @@ class Spec:
 
     def spell(self, text: str) -> str:
         """Write plain text as this vocabulary does: `" é"` is `"ĠÃ©"` or `"▁é"`."""
-        return bytemap.to_unicode(text) if self.kind == "bytes" else text.replace(" ", SPACE)
+        return self.rules.spell(text)
 
     def token_bytes(self, token_id: int) -> bytes:
         """The text that an id stands for, which may begin or end inside a character."""
@@ -140,14 +171,12 @@ class Spec:
         added = self.added_by_id.get(token_id)
         if added is not None and (added.special or not added.in_vocab):
             return token.encode()
-        if self.kind == "bytes":
-            try:
-                return bytemap.to_bytes(token)
-            except TokexpError:  # an entry that no text can produce; HF decodes it as written
-                return token.encode()
-        if token_id in self.byte_pieces:
+        if not self.rules.byte_level and token_id in self.byte_pieces:
             return bytes([self.byte_pieces[token_id]])
-        return token.replace(SPACE, " ").encode()
+        try:
+            return self.rules.unspell(token)
+        except TokexpError:  # an entry that no text can produce; HF decodes it as written
+            return token.encode()
 
     def token_text(self, token_id: int) -> str:
         """`token_bytes` for people to read: a fragment of a character shows as `\\xe0`."""

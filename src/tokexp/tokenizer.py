@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ from tokexp.encoding.trace import Trace, trace
 from tokexp.errors import TokexpError, true_or_false
 from tokexp.formats import sources
 from tokexp.spec import LEFT, PRIORITY, RESULT, RIGHT, Spec
+from tokexp.util.forks import cached_property
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,11 +44,11 @@ class Tokenizer:
 
     def __repr__(self) -> str:
         spec = self._spec
-        kind = {"bytes": "byte-level BPE", "chars": "character-level BPE", "unigram": "Unigram"}[spec.kind]
         edits = "".join(f" + {step['edit']}" for step in self._recipe)
+        merges = f"{len(spec.merges):,} merges, " if spec.rules.has_merges else ""
         return (
-            f"<Tokenizer {spec.name}{edits}: {kind}, {len(self):,} ids, {len(spec.merges):,} merges, "
-            f"{len(spec.added):,} added tokens>"
+            f"<Tokenizer {spec.name}{edits}: {spec.rules.label}, {len(self):,} ids, "
+            f"{merges}{len(spec.added):,} added tokens>"
         )
 
     @property
@@ -94,14 +94,40 @@ class Tokenizer:
         return self._decoder.decode_batch(batch)
 
     def trace(self, text: str) -> Trace:
-        """Every merge that encodes `text`, one step at a time, from the plain-Python reference BPE."""
-        return trace(self._spec, text)
+        """Each step that encodes `text`: BPE's merges, Unigram's best cuts or WordPiece's longest matches."""
+        return trace(self._spec, self._encoder, text)
 
-    def encode_chat(self, messages: Iterable[Mapping[str, Any]]) -> list[int]:
-        """The ids of a chat, ending in the assistant's prompt. Markers inside content stay text."""
+    def encode_chat(
+        self,
+        messages: Iterable[Mapping[str, Any]],
+        *,
+        add_generation_prompt: bool = True,
+        **template_options: Any,
+    ) -> list[int]:
+        """The ids of a chat. Markers inside the messages stay text.
+
+        `messages` are dicts with a "role" and a "content". The ids end in the assistant's prompt, unless
+        `add_generation_prompt` is False. Other options, such as `tools=`, go to the chat template.
+
+            tok.encode_chat([{"role": "user", "content": "Tere!"}])
+        """
         from tokexp import chat
 
-        return chat.encode_chat(self._spec, self._encoder, messages)
+        prompt = true_or_false("add_generation_prompt", add_generation_prompt)
+        return chat.encode_chat(self._spec, self._encoder, messages, prompt, template_options)
+
+    def chat_labels(
+        self, messages: Iterable[Mapping[str, Any]], **template_options: Any
+    ) -> dict[str, list[int]]:
+        """A whole chat as `input_ids`, with `labels` that are -100 outside the assistant's turns.
+
+        The arguments are those of `encode_chat`. transformers' Trainer takes the result as one example.
+
+            tok.chat_labels([{"role": "user", "content": "Tere!"}, {"role": "assistant", "content": "Hi!"}])
+        """
+        from tokexp import chat
+
+        return chat.chat_labels(self._spec, self._encoder, messages, template_options)
 
     def model_inputs(
         self, texts: Sequence[str], pairs: Sequence[str] | None = None, *, allow_special: bool = False
@@ -173,21 +199,33 @@ class Tokenizer:
         return index
 
 
-def load(source: Any, *, pattern: str | None = None) -> Tokenizer:
+def load(
+    source: Any, *, pattern: str | None = None, revision: str | None = None, subfolder: str | None = None
+) -> Tokenizer:
     """Load a tokenizer that encodes as its source's own library does.
 
-    `source` is a Hub id, a folder, tokenizer.json, vocab.json beside merges.txt, a SentencePiece model, a
-    tiktoken rank file (give its regex as `pattern`), a live object of one of those libraries, or an
-    example such as `"example:llama3"`.
+    `source` is a Hub id, a folder, tokenizer.json, tekken.json, vocab.json beside merges.txt, WordPiece's
+    vocab.txt, a SentencePiece model, a tiktoken rank file (give its regex as `pattern`), a live object of one
+    of those libraries, or an example such as `"example:llama3"`. `revision` is a Hub id's branch, tag or
+    commit, and `subfolder` is where a repository or folder keeps the tokenizer.
+
+        tokexp.load("openai-community/gpt2", revision="main")
     """
-    if isinstance(source, Tokenizer) and pattern is None:
+    if isinstance(source, Tokenizer) and pattern is None and revision is None and subfolder is None:
         return source
-    return Tokenizer(*sources.read(source, pattern))
+    return Tokenizer(*sources.read(source, pattern, revision, subfolder))
 
 
-def edited(base: Tokenizer, spec: Spec, changes: Changes, **arguments: Any) -> Tokenizer:
-    """The result of one edit of `base`. `arguments` is JSON data for the recipe."""
-    return Tokenizer(spec, changes, (*base.recipe, {"edit": changes.edit, **arguments}))
+def edited(base: Tokenizer, result: Spec | Tokenizer, changes: Changes, **arguments: Any) -> Tokenizer:
+    """The result of one edit of `base`. `arguments` is JSON data for the recipe.
+
+    If the edit has encoded with its `result` already, the tables that it built for that are kept.
+    """
+    recipe = (*base.recipe, {"edit": changes.edit, **arguments})
+    tok = Tokenizer(result if isinstance(result, Spec) else result.spec, changes, recipe)
+    if isinstance(result, Tokenizer):
+        vars(tok)["_encoder"] = result._encoder
+    return tok
 
 
 def encoder_of(tok: Tokenizer) -> Encoder:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from tokexp import bytemap
-from tokexp.encoding import stages, trie_kernel
+from tokexp.encoding import lookup, stages
 from tokexp.encoding.batch import Pieces
+from tokexp.encoding.fast import trie_kernel
+from tokexp.encoding.fast.trie_kernel import NOTHING
 from tokexp.encoding.segments import Segmenter
-from tokexp.encoding.trie_kernel import NOTHING
 from tokexp.errors import TokexpError, whole_number
-from tokexp.spec import SPACE, Spec
+from tokexp.spec import Spec
 from tokexp.tokenizer import load
 
 MAX_ID = 2**31 - 1
@@ -25,7 +26,12 @@ def _as_bytes(text: str | bytes) -> bytes:
 
 
 class Trie:
-    """Tokens by their bytes. Give them as plain text, `" the"`, not as a vocabulary spells them."""
+    """Tokens by their bytes. Give them as plain text, `" the"`, not as a vocabulary spells them.
+
+    `tokens` maps `str` or `bytes` to ids.
+
+        tokexp.Trie({"a": 0, "ab": 1}).greedy("aba")  # [1, 0]
+    """
 
     def __init__(self, tokens: Mapping[Any, int] | None = None) -> None:
         if not isinstance(tokens, Mapping | None):
@@ -102,7 +108,7 @@ class Trie:
         )
         self._size += fresh
 
-    def _cut(self, data: bytes, choose: Callable[..., None]) -> list[int]:
+    def _ids_of(self, data: bytes, choose: Callable[..., None]) -> list[int]:
         choices, ids = np.empty((len(data) + 1, 3), np.int64), np.empty(len(data), np.int32)
         choose(self._edges, self._values, np.frombuffer(data, np.uint8), choices)
         return ids[: trie_kernel.follow(choices, ids)].tolist()
@@ -112,7 +118,7 @@ class Trie:
             raise TokexpError(f"greedy and fewest take one str, not {type(text).__name__}.")
         data, spec = bytemap.utf8(text), self._spec
         if spec is None or self._segmenter is None:
-            if NOTHING in (ids := self._cut(data, choose)):
+            if NOTHING in (ids := self._ids_of(data, choose)):
                 raise TokexpError(
                     f"This trie's tokens leave part of {text!r:.80} uncovered. Insert its characters."
                 )
@@ -123,8 +129,10 @@ class Trie:
                 ids.append(item)
                 continue
             for piece in stages.split_normalized(spec, *item):
-                data = bytemap.to_bytes(piece) if spec.kind == "bytes" else piece.replace(SPACE, " ").encode()
-                ids += _with_unknowns(self._cut(data, choose), spec.unk_id)
+                found = self._ids_of(spec.rules.unspell(piece), choose)
+                if spec.rules.marks_word_starts and (NOTHING in found or lookup.is_too_long(spec, piece)):
+                    found = [NOTHING]  # WordPiece gives up on the whole word
+                ids += _with_unknowns(found, spec.unk_id)
         return ids
 
 

@@ -49,7 +49,7 @@ def test_a_special_token_pushed_off_its_id(tmp_path):
     assert audit.table.detail.str.contains("257").sum() == 2  # its declared id, and the post-processor's
 
 
-def test_unigram_has_no_reachability_to_check():
+def test_a_freshly_trained_unigram_has_no_findings():
     audit = tokexp.audit(small("unigram"))
     assert audit.findings == ()
-    assert "no merges" in repr(audit)
+    assert "0 unreachable" in repr(audit)

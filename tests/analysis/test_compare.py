@@ -14,7 +14,7 @@ from support import GPT2, TRICKY, byte_bpe, hub_file, loaded, train_sentencepiec
 
 import tokexp
 from tokexp import TokenBatch, TokexpError, TokexpWarning
-from tokexp.analysis import tally
+from tokexp.analysis import usage as tally
 from tokexp.formats import rank_file
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -141,11 +141,11 @@ def test_live_objects_count_as_their_libraries_do_and_stay_untouched():
     assert backend.truncation["max_length"] == backend.padding["length"] == 3
 
 
-def test_a_live_wordpiece_is_counted_though_tokexp_cannot_load_it():
-    pieces = tokenizers.Tokenizer(tokenizers.models.WordPiece({"[UNK]": 0, "ab": 1, "##ab": 2}))
+def test_a_live_model_is_counted_though_tokexp_cannot_load_it():
+    pieces = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[UNK]": 0, "ab": 1}, "[UNK]"))
     pieces.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    row = row_of(tokexp.compare({"bytes": toy(), "bert": pieces}, {"text": TEXTS}), "bert")
-    assert row["tokens"] == sum(len(text.split()) + text.count("abab") for text in TEXTS)
+    row = row_of(tokexp.compare({"bytes": toy(), "words": pieces}, {"text": TEXTS}), "words")
+    assert row["tokens"] == sum(len(text.split()) for text in TEXTS)
     assert np.isnan(row["new_used_share"])
 
 

@@ -1,16 +1,13 @@
-import hashlib
 import json
+import shutil
 
 import pytest
-import tokenizers
-from support import GPT2, SMOLLM, byte_bpe, hub_file, loaded, train_sentencepiece
+from support import GPT2, SMOLLM, byte_bpe, hub_file, loaded
 
 import tokexp
 from tokexp import TokexpError, check_deployment
-from tokexp.analysis import llama_cpp
 
 HINDI = ["हिन्दी में लिखा वाक्य", "किताबें पढ़ना अच्छा है"] * 5
-PLAIN = {"normalization_rule_name": "identity", "remove_extra_whitespaces": False, "byte_fallback": True}
 
 
 def row(report, runtime):
@@ -33,9 +30,9 @@ def test_an_extension_beside_its_models_real_config(tmp_path):
         ["AutoTokenizer", "same", "run"],
         ["sentencepiece", "not applicable", "inferred"],
         ["tiktoken", "different", "inferred"],
-        ["llama.cpp", "conditional", "inferred"],
+        ["llama.cpp", "conditional", "run" if shutil.which("llama-tokenize") else "inferred"],
     ]
-    assert "return 'smollm'" in repr(report) and "49,152 rows" in report._repr_html_()
+    assert "As 'smollm'" in repr(report) and "49,152 rows" in report._repr_html_()
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
@@ -86,53 +83,6 @@ def test_sentencepiece_and_a_stale_model_file(tmp_path):
     (tmp_path / "hf" / "tokenizer.model").write_bytes(tokexp.formats.sentencepiece_model.to_bytes(base.spec))
     report = check_deployment(tmp_path / "hf", corpus=HINDI)
     assert (report.verdicts["sentencepiece"], report.verdicts["llama.cpp"]) == ("different", "different")
-
-
-@pytest.mark.parametrize(
-    ("options", "verdict"),
-    [
-        ({}, "same"),
-        ({"normalization_rule_name": "nfkc"}, "different"),
-        ({"byte_fallback": False}, "different"),
-        ({"add_dummy_prefix": False}, "conditional"),
-        ({"user_defined_symbols": ["<x>"]}, "conditional"),
-    ],
-)
-def test_llama_cpp_on_sentencepiece_settings(options, verdict):
-    spec = tokexp.load(train_sentencepiece(HINDI, **PLAIN | options)).spec
-    assert llama_cpp.sentencepiece_verdict(spec)[0] == verdict
-
-
-def test_llama_cpp_on_byte_level_settings():
-    lowered, unbuilt = byte_bpe(), byte_bpe(extra=["abc"], ignore_merges=True)
-    lowered.normalizer = tokenizers.normalizers.Lowercase()
-    for tok, verdict, reason in [
-        (loaded(GPT2), "same", "'gpt-2'"),
-        (loaded("example:llama3"), "same", "'llama-bpe'"),
-        (tokexp.add_special_tokens(loaded(SMOLLM), ["<|tool|>"]), "same", "'smollm'"),
-        (small(), "conditional", "return 'gpt-2'"),
-        (tokexp.load(lowered), "different", "Lowercase"),
-        (tokexp.load(unbuilt), "different", "'abc'"),
-    ]:
-        found = llama_cpp.byte_level_verdict(tok, None)
-        assert found[0] == verdict and reason in found[1]
-
-
-def test_a_checkout_settles_whether_the_converter_stops(tmp_path):
-    ids = byte_bpe(["t h", "th e"]).encode("the cat's\n").ids
-    (tmp_path / "convert_hf_to_gguf.py").write_text(
-        "raise SystemExit\n"
-        "    chktxt = 'the cat\\'s\\n'\n"
-        f'    if chkhsh == "{hashlib.sha256(str(ids).encode()).hexdigest()}":\n'
-        '        # a comment\n        res = "tiny"\n'
-    )
-    for name, text, verdict, reason in (
-        ("a", "dog", "same", "'tiny'"),
-        ("b", "cat", "conditional", "will stop"),
-    ):
-        folder = tokexp.extend(small(), [text] * 3, 1).save(tmp_path / name)
-        found = row(check_deployment(folder, llama_cpp=tmp_path), "llama.cpp")
-        assert found["verdict"] == verdict and reason in found["reason"]
 
 
 def test_refusals(tmp_path):

@@ -49,19 +49,19 @@ def test_the_floor_is_the_number_of_pieces_that_tokenizers_cuts():
     assert tokexp.diagnose(base, corpus).floors["keep"] == sum(len(cut(text)) for text in corpus)
 
 
-def test_a_pattern_that_cannot_be_lifted_has_one_floor():
+def test_a_pattern_that_cannot_be_lifted_has_no_floor_for_phrases():
     base = byte_bpe(["a b"])
     stages = [pre_tokenizers.Split(Regex("ab"), "isolated"), pre_tokenizers.ByteLevel(False, use_regex=False)]
     base.pre_tokenizer = pre_tokenizers.Sequence(stages)
     found = tokexp.diagnose(base, ["abab"])
-    assert found.floors == {"keep": 2} and "hardly help" in found.recommendation
+    assert found.floors == {"keep": 2, "marks": 2} and "hardly help" in found.recommendation
     assert "another way" in repr(found)
 
 
-def test_unigram_is_measured_but_cannot_be_extended():
-    found = tokexp.diagnose(small("unigram"), ["some text"])
-    assert found.split is None and found.tokens == len(small("unigram").encode("some text"))
-    assert "Unigram" in found._repr_html_()
+def test_unigram_is_measured_and_has_floors():
+    found = tokexp.diagnose(small("unigram"), ["qzx wvk"])
+    assert found.tokens == len(small("unigram").encode("qzx wvk"))
+    assert (found.split, found.floors) == ("keep", {"keep": 2, "marks": 2, "phrases": 1})
 
 
 def test_text_without_words_or_letters():

@@ -179,8 +179,8 @@ def test_timings_are_interleaved_and_become_ratios(monkeypatch):
         return encode_lists
 
     monkeypatch.setattr(parity_module, "perf_counter", clock)
-    monkeypatch.setattr("tokexp.analysis.libraries.HuggingFace.encode_lists", takes(3))
-    monkeypatch.setattr("tokexp.analysis.libraries.Tiktoken.encode_lists", takes(5))
+    monkeypatch.setattr("tokexp.runtimes.hf.HuggingFace.encode_lists", takes(3))
+    monkeypatch.setattr("tokexp.runtimes.ranks.Tiktoken.encode_lists", takes(5))
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "true")
     result = tokexp.parity(tokexp.load(byte_bpe(["a b"])), ["ab"], repeats=3)
     assert order == ["tokenizers", "tiktoken"] * 2 + ["tiktoken", "tokenizers"]

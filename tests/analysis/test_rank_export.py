@@ -9,8 +9,8 @@ from support import GPT2, SMOLLM, TRICKY, byte_bpe, loaded
 
 import tokexp
 from tokexp import TokexpError, export_tiktoken
-from tokexp.analysis.rank_export import merge_conflict
 from tokexp.formats import rank_file
+from tokexp.runtimes.ranks import merge_conflict
 
 
 def opened(exported, monkeypatch):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import texts
 
 from tokexp import Corpus, TokexpError, TokexpWarning
-from tokexp.corpus import aligned_documents, documents, files, read_words
+from tokexp.corpus import aligned_documents, documents, files, json_records, read_words
 
 SAMPLES = Path(__file__).parents[2] / "data" / "samples"
 NOTES = (SAMPLES / "notes.txt").read_text(encoding="utf-8").splitlines()
@@ -24,16 +24,6 @@ COMPRESSORS = {
     ".xz": lzma.compress,
     ".ZST": lambda content: pa.compress(content, "zstd", asbytes=True),
 }
-
-
-@pytest.fixture
-def file(tmp_path):
-    def write(name, content):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "notes.csv", "notes.jsonl"])
@@ -180,11 +170,11 @@ def test_another_encoding_is_an_error_until_it_is_named(file, name, encoding):
         ("a.csv", "title,body\nx,yz\n", "columns are 'title', 'body'.*column='body'"),
         ("a.csv", "text,text\nx,y\n", "several columns"),
         ("a.csv", "id,text\n1,a\n2,b, c\n3,d\n", "line 3: the header has 2 cells and this row has 3"),
-        ("a.csv", 'id,text\n1,"open\n2,b\n', "line 3"),
+        ("a.csv", 'id,text\n1,"open\n2,b\n', "line 2"),
         ("a.csv", 'id,text\n1,"No" he said\n', "line 2"),
         ("a.jsonl", '{"text": "a"}\n{"text": "b', "line 2"),
         ("a.jsonl", '{"text": "a"}\n\n{"body": "b"}', "line 3 has no 'text'"),
-        ("a.jsonl", '{"text": ["a"]}', "line 1 is not text but list"),
+        ("a.jsonl", '{"text": [5]}', "line 1 is not text but int"),
         ("a.jsonl", "[" * 100_000, "line 1"),
         ("a.jsonl", '{"text": "a"}\n{"text": "cut \\ud83d"}', "line 2 holds the lone surrogate"),
         ("a.json", '\n[\n"a",\n\n"b" "c"]', "line 5 is not valid JSON"),
@@ -205,6 +195,7 @@ def test_a_bad_file_is_named_with_the_cause(file, name, content, cause):
 @pytest.mark.parametrize(("name", "content"), [("a.txt", "x" * 11), ("a.json", '[\n"a",\n"b",\n"c"]')])
 def test_what_must_fit_in_memory_stops_at_the_limit(file, monkeypatch, name, content):
     monkeypatch.setattr(files, "MAX_LINE_CHARS", 10)
+    monkeypatch.setattr(json_records, "MAX_WHOLE_CHARS", 10)
     with pytest.raises(TokexpError, match="more than 10 characters"):
         list(documents(file(name, content)))
 

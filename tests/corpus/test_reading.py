@@ -76,12 +76,16 @@ def test_a_used_up_iterator_is_an_error():
         ("a\0b", "no file"),
         (Path("missing.txt"), "missing.txt"),
         (None, "must be a path"),
+        (np.array(3), "must be a path"),
+        (np.array("text"), "must be a path"),
+        (Corpus(["a.py"], documents="files"), "is for files on disk"),
+        (Corpus("example:drugs", documents="lines"), "is for files on disk"),
         (b"bytes", "must be a path"),
         ([], "is empty"),
         (["", None], "is empty"),
         (["a", 5], "item 1 is not text but int"),
         (["a", Path("b.txt")], "item 1 is not text"),
-        ([Path(__file__), "b.txt"], "mixes paths"),
+        ([Path("example:drugs"), "b.txt"], "mixes paths"),
         ({"train": TEXTS}, r"keys \['train'\]"),
         (pd.DataFrame({"a": ["x"], "b": ["y"]}), "columns are 'a', 'b'"),
         (Corpus(pd.DataFrame({"a": ["x"]}), column="b"), "no column called 'b'"),
@@ -93,7 +97,16 @@ def test_what_is_no_corpus_gets_a_way_out(corpus, message):
         list(documents(corpus))
 
 
-@pytest.mark.parametrize("options", [{"encoding": "klingon"}, {"encoding": "hex"}, {"column": 3}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"encoding": "klingon"},
+        {"encoding": "hex"},
+        {"column": 3},
+        {"documents": "file"},
+        {"documents": "files", "column": "a"},
+    ],
+)
 def test_bad_options_fail_at_once(options):
     with pytest.raises(TokexpError, match=next(iter(options))):
         Corpus("a.txt", **options)

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 import tokexp
 from tokexp import Counts, TokexpError, TokexpWarning, bytemap
 from tokexp.counting import streaming
-from tokexp.counting.cutter import EVERY_SCRIPT, SPLITS, recut
+from tokexp.counting.splits import SPLITS, recut
 from tokexp.encoding.encoder import Encoder
 
 TINY = tokexp.load(byte_bpe())
@@ -47,7 +47,7 @@ def test_each_split(split, expected):
 
 @pytest.mark.parametrize("split", SPLITS)
 def test_counting_runs_on_the_jitted_splitters(split):
-    assert Encoder(recut(TINY.spec, split, EVERY_SCRIPT)).jitted
+    assert Encoder(recut(TINY.spec, split)).jitted
 
 
 def test_sentencepiece_text_is_normalised_and_cut_into_words():

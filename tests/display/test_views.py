@@ -2,10 +2,11 @@ import re
 
 import pandas as pd
 import pytest
-from support import T5, byte_bpe, loaded
+import tokenizers
+from support import T5, byte_bpe, hub_file, loaded
 
 import tokexp
-from tokexp import TokexpError, display
+from tokexp import TokexpError, display, examples
 
 
 def titles(view):
@@ -17,6 +18,33 @@ def test_tokens_side_by_side_mark_what_the_first_lacks():
     assert repr(view) == "<old> (4 tokens): ab|c| |ab\nnew (3 tokens, 1 new): abc| |ab"
     assert titles(view) == ["id 256", "id 99", "id 32", "id 256", "id 257 (new)", "id 32", "id 256"]
     assert "<old>" not in view._repr_html_()
+
+
+def test_a_list_of_tokenizers_gets_names_that_differ():
+    base = examples.toy([("a", "b")])
+    new = tokexp.add_words(base, ["abc"])
+    assert repr(display.tokens([base, new], "abc")).splitlines() == [
+        "toy (2 tokens): ab|c",
+        "toy + add_words (1 token, 1 new): abc",
+    ]
+    assert (
+        repr(display.tokens((base, examples.toy([])), "ab")) == "1. toy (1 token): ab\n2. toy (2 tokens): a|b"
+    )
+
+
+def test_every_row_of_a_trace_has_ids_and_outlines_its_merge():
+    trace = examples.toy([("b", "c"), ("a", "bc")]).trace("abcd")
+    assert [int(title[3:]) for title in titles(trace)] == [97, 98, 99, 100, 97, 256, 100, 257, 100, 257, 100]
+    assert re.findall(r"outline:[^>]*>(\w+)<", trace._repr_html_()) == ["bc", "abc"]
+    assert "b + c, priority 0" in repr(trace) and "'a' ['bc'] 'd'" in repr(trace)
+
+
+def test_a_trace_without_merges_has_ids_too():
+    tok = loaded(T5)
+    trace, library = tok.trace("saved"), tokenizers.Tokenizer.from_file(hub_file(T5))
+    for cut in trace.cuts:
+        assert list(cut.ids) == [library.token_to_id(each.decode().replace(" ", "▁")) for each in cut.symbols]
+    assert len(titles(trace)) == 6 + sum(len(cut.symbols) for cut in trace.cuts) + len(trace.ids)
 
 
 def test_one_tokenizer_marks_what_its_last_edit_added():
@@ -74,6 +102,12 @@ def test_a_table_formats_columns_and_keeps_a_meaningful_index():
     ("call", "message"),
     [
         (lambda: display.tokens({}, "a"), "empty"),
+        (lambda: display.tokens([], "a"), "empty"),
+        (lambda: display.merge_stepper(loaded(T5), "a"), "Unigram"),
+        (lambda: display.merge_stepper(byte_bpe(), "a" * 201), "at most 200"),
+        (lambda: display.budget_slider(byte_bpe(), ["a"], "a"), "extend"),
+        (lambda: display.speeds(loaded(T5), ["a"]), "its own library"),
+        (lambda: display.source(len), "written in Python"),
         (lambda: display.tokens(byte_bpe(), ["a"]), "str"),
         (lambda: display.merge_tree(byte_bpe(), "a" * 201), "at most 200"),
         (lambda: display.merge_tree(loaded(T5), "a"), "Unigram"),

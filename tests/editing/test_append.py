@@ -7,7 +7,7 @@ from edit_checks import small
 from support import byte_bpe, loaded
 
 import tokexp
-from tokexp.editing.append import append, require_editable, reserved
+from tokexp.editing.core.append import append, require_editable, reserved
 from tokexp.formats import hf_json, sentencepiece_model
 
 
@@ -54,15 +54,6 @@ def test_bytes_spelled_by_the_normalizer_are_refused_by_name():
         tokexp.add_words(library, ["é"])
 
 
-@pytest.mark.parametrize(
-    "edit",
-    [
-        lambda tok: tokexp.graft(tok, small("bytes"), 5),
-        tokexp.repair,
-        lambda tok: tokexp.add_words(tok, ["word"]),
-        lambda tok: tokexp.prune(tok, ["text"], 5),
-    ],
-)
-def test_unigram_is_refused_by_name(edit):
+def test_repair_refuses_a_model_without_merges_by_name():
     with pytest.raises(tokexp.TokexpError, match="Unigram"):
-        edit(small("unigram"))
+        tokexp.repair(small("unigram"))

@@ -6,7 +6,7 @@ from support import byte_bpe
 
 import tokexp
 from tokexp import TokexpError
-from tokexp.editing.budgets import History
+from tokexp.editing.training.history import History
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokexp.TokexpWarning")
 

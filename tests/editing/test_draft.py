@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import byte_bpe, train_sentencepiece
 
 import tokexp
-from tokexp.editing.draft import OVER_BUDGET, PROTECTED, Draft
+from tokexp.editing.core.draft import OVER_BUDGET, PROTECTED, Draft
 from tokexp.encoding import reference
 from tokexp.formats import hf_json
 

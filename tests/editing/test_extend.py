@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 
 import tokexp
 from tokexp import TokexpError, TokexpWarning
-from tokexp.editing import trainer_kernel
+from tokexp.editing.training import trainer_kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokexp.TokexpWarning")
 
@@ -238,11 +238,6 @@ class TestOptions:
     def test_the_recipe_records_them(self):
         step = json.loads(json.dumps(tokexp.extend(TINY, ["ab"], 1, scripts="latin", exclude="x").recipe))[0]
         assert (step["n_tokens"], step["scripts"], step["exclude"]) == (1, ["Latin"], ["x"])
-
-
-def test_unigram_is_refused_by_name():
-    with pytest.raises(TokexpError, match="Unigram"):
-        tokexp.extend(small("unigram"), ["ab"], 1)
 
 
 class TestCounts:

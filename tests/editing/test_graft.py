@@ -6,10 +6,10 @@ from edit_checks import KINDS, assert_grew_soundly, dead_ids, outcomes, sample, 
 from support import SMOLLM, XLMR, byte_bpe, hub_file, loaded
 
 import tokexp
+from tokexp.editing.core.draft import INTERMEDIATE, OVER_BUDGET, PROTECTED, RESERVED
 from tokexp.editing.donor import FRAGMENT, NOT_TEXT
-from tokexp.editing.draft import INTERMEDIATE, OVER_BUDGET, PROTECTED, RESERVED
 from tokexp.editing.graft import IN_BASE, JOINS_DIGITS
-from tokexp.editing.obstacles import CROSSES
+from tokexp.encoding.reachability import CROSSES
 from tokexp.formats import hf_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokexp.TokexpWarning")

@@ -6,9 +6,9 @@ from support import byte_bpe, loaded, texts, train_sentencepiece
 
 import tokexp
 from tokexp.bytemap import to_unicode
-from tokexp.editing import obstacles as module
-from tokexp.editing.obstacles import obstacles
+from tokexp.encoding import reachability as module
 from tokexp.encoding import stages
+from tokexp.encoding.reachability import obstacles
 
 
 @pytest.mark.parametrize(

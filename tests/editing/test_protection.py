@@ -6,8 +6,8 @@ from support import SMOLLM, TRICKY, byte_bpe, lines, loaded, texts
 
 import tokexp
 from tokexp import TokexpError
-from tokexp.editing import protection
-from tokexp.encoding.patterns import cut_of
+from tokexp.editing.core import protection
+from tokexp.encoding.patterns import rule_of
 from tokexp.formats.hf_json import to_tokenizers
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokexp.TokexpWarning")
@@ -54,9 +54,8 @@ def test_protected_words_with_marks_keep_their_old_cut():
     base, protected = loaded("example:llama3"), ["The word नहीं, as in हिन्दी है।", *sample("th")[:100]]
     new = tokexp.extend(base, sample("hi")[:600], 500, split="marks", protect=protected)
     assert changed(base, new, protected) == 0
-    cut = cut_of(new.spec)
-    assert "नहीं" in cut.kept_words and cut.kept_scripts == ("Thai",)
-    assert "Thai" in new.changes.notes[-1]
+    assert "नहीं" in rule_of(new.spec).kept_words
+    assert "words as the base does" in new.changes.notes[-1]
 
 
 def test_too_much_of_the_taught_language_cannot_be_protected_from_a_new_cut(monkeypatch):
@@ -72,7 +71,7 @@ def test_a_byte_that_the_base_lacks_stays_lacking():
 
 def test_the_final_check_catches_a_change():
     base = tokexp.load(byte_bpe())
-    guard = protection.shield(base.spec, base.spec, ["fine", "grab"])
+    guard = protection.protection_for(base.spec, base.spec, ["fine", "grab"])
     with pytest.raises(TokexpError, match="'grab'"):
         guard.verify(tokexp.load(byte_bpe(["a b"])).spec)
 

@@ -118,3 +118,26 @@ def test_llama3_loses_no_reachable_token():
 def test_bad_arguments(corpus, n_tokens, message):
     with pytest.raises(tokexp.TokexpError, match=message):
         tokexp.prune(byte_bpe(["a b"]), corpus, n_tokens)
+
+
+@pytest.mark.parametrize("kind", ["bytes", "characters", "wordpiece", "drops spaces"])
+def test_a_base_without_a_decoder_still_round_trips(kind):
+    if kind == "bytes":
+        library = byte_bpe(["a b"])
+    elif kind == "wordpiece":
+        vocab = {"[UNK]": 0, "a": 1, "##b": 2, "ab": 3}
+        library = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocab, unk_token="[UNK]"))
+    else:
+        library = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, "b": 1, " ": 2, "ab": 3}, [("a", "b")]))
+    if kind in ("wordpiece", "drops spaces"):
+        library.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    library.decoder = None
+    assert library.decode(library.encode("ab").ids) == "ab"
+    if kind == "drops spaces":
+        with pytest.raises(tokexp.TokexpError, match="no decoder"):
+            tokexp.prune(library, ["a"], 1)
+        return
+    new = tokexp.prune(library, ["a"], 1)
+    pruned = hf_json.to_tokenizers(new.spec)
+    assert len(ids := pruned.encode("ab").ids) == 2
+    assert pruned.decode(ids) == new.decode(ids) == "ab"

@@ -7,8 +7,8 @@ from edit_checks import KINDS, assert_grew_soundly, dead_ids, outcomes, sample, 
 from support import byte_bpe, loaded
 
 import tokexp
-from tokexp.editing.obstacles import CROSSES, NOT_UTF8
-from tokexp.editing.repair import two_piece_pass
+from tokexp.editing.repair import repair_steps, two_piece_pass
+from tokexp.encoding.reachability import CROSSES, NOT_UTF8
 from tokexp.formats import hf_json, sentencepiece_model
 
 
@@ -100,3 +100,13 @@ def test_a_pipeline_that_only_tokenizers_can_run():
     library.normalizer = tokenizers.normalizers.NFC()
     library.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first")
     assert hf_json.to_tokenizers(tokexp.repair(library).spec).encode("ab ab").ids == [3, 3]
+
+
+def test_repair_steps_by_hand():
+    merges = {("l", "o"): 0, ("s", "a"): 1, ("t", "a"): 2, ("talo", "s"): 3}
+    # Once there is a `talo`, the old merge for `talos` runs too.
+    assert list(repair_steps("talossa", merges)) == [("ta", "lo", "s", "sa"), ("talos", "sa"), ("talossa",)]
+    assert list(merges.items())[4:] == [(("ta", "lo"), 4), (("talos", "sa"), 5)]
+    assert [token.value for token in byte_bpe(list(map(" ".join, merges))).model.tokenize("talossa")] == [
+        "talossa"
+    ]

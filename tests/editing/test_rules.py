@@ -37,6 +37,7 @@ EDITS = {
     "repair": tokexp.repair,
     "add_words": lambda base: tokexp.add_words(base, TERMS),
     "prune": lambda base: tokexp.prune(base, sample("en")[:300], 200),
+    "replace": lambda base: tokexp.replace(base, sample("el")[:300], 150, keep=sample("en")[:300]),
 }
 
 
@@ -145,9 +146,11 @@ def test_the_seven_rules(base, old_folder, edit, tmp_path):
 
     # 2. Ids keep their meaning. 3. Every row is counted.
     id_map = new.changes.id_map if edit == "prune" else {index: index for index in old_vocab.values()}
+    for index in new.changes.successors["id"]:
+        del id_map[index]
     assert all(library.id_to_token(id_map[old]) == old_library.id_to_token(old) for old in id_map)
     assert sorted(vocab.values()) == list(range(len(new)))
-    growth = {"graft": 200, "prune": -200}.get(edit) or new.changes.counts["added"]
+    growth = {"graft": 200, "prune": -200, "replace": 0}.get(edit, new.changes.counts.get("added"))
     assert len(vocab) - len(old_vocab) == growth
 
     # 4. No token is newly unreachable. 5. Round trips survive.
@@ -187,6 +190,8 @@ def test_the_files_do_not_depend_on_the_process():
         "tok = tokexp.repair(tokexp.graft(small('bytes', 'drugs', 400), donor, 150, repair=False));"
         "tok = tokexp.add_words(tokexp.graft(tok, donor, 50), 'example:medical');"
         "tok = tokexp.prune(tok, 'example:medical', 99);"
+        "both = {name: list(tokexp.Corpus(f'example:{name}'))[:200] for name in ('el', 'fi')};"
+        "tok = tokexp.replace(tok, both, 50, keep='example:medical', parallel=both);"
         "print(zlib.crc32(repr((hf_json.to_text(tok.spec), tok.changes.rows, tok.recipe)).encode()))"
     )
 

@@ -65,7 +65,6 @@ def test_a_name_that_is_special_already_keeps_its_id():
         ([" hello"], "ordinary token"),
         (["é"], "ordinary token"),
         ("<tool>", "must be a list"),
-        ({"pad_token": "<pad>"}, "must be a list"),
         ([], "empty"),
         ([""], "1 to 4,096"),
         ([["<a>"]], "must be a str"),

@@ -10,7 +10,7 @@ from tokenizers import Regex, pre_tokenizers
 
 import tokexp
 from tokexp import TokexpError, TokexpWarning
-from tokexp.encoding.patterns import Cut, regex
+from tokexp.encoding.patterns import FAMILIES, SplitRule, regex
 from tokexp.tokenizer import encoder_of
 
 TINY = tokexp.load(byte_bpe())
@@ -32,9 +32,9 @@ def pieces(tok, text):
 
 
 @pytest.mark.parametrize("split", ["marks", "phrases"])
-@pytest.mark.parametrize("family", ["gpt2", "llama3", "qwen"])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "deepseek"])
 def test_the_new_regex_runs_alike_in_tokenizers_tiktoken_and_the_kernels(family, split, tmp_path):
-    base, held_out = with_pattern(regex(Cut(family))), [*sample("hi")[400:500], *TRICKY]
+    base, held_out = with_pattern(regex(SplitRule(family))), [*sample("hi")[400:500], *TRICKY]
     new = tokexp.extend(base, sample("hi")[:400], 500, split=split, protect=["A word: नहीं है."])
     assert_grew_soundly(base, new, held_out)
     folder = new.save(tmp_path / "new")
@@ -93,9 +93,7 @@ def test_the_metaspace_decoder_loses_no_space_inside_a_first_token():
 
 def test_patterns_that_cannot_be_lifted():
     with pytest.raises(TokexpError, match='Use split="keep"'):
-        tokexp.extend(with_pattern(r"\S+|\s+"), ["abc"], 1, split="marks")
-    with pytest.raises(TokexpError, match="o200k"):
-        tokexp.extend(with_pattern(regex(Cut("o200k"))), ["abc"], 1, split="phrases")
+        tokexp.extend(with_pattern(r"\S+|\s+"), ["abc"], 1, split="phrases")
     words = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, "b": 1}, []))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     with pytest.raises(TokexpError, match="must cut at spaces"):
@@ -108,7 +106,7 @@ def test_an_unknown_pattern_can_be_kept():
 
 
 def test_marks_need_no_new_regex_on_o200k():
-    new = tokexp.extend(with_pattern(regex(Cut("o200k"))), ["का"], 4, split="marks")
+    new = tokexp.extend(with_pattern(regex(SplitRule("o200k"))), ["का"], 4, split="marks")
     assert len(new.encode("का")) == 1 and not new.changes.notes
 
 

@@ -40,6 +40,18 @@ def test_four_forms_share_their_intermediates():
     ]
 
 
+@pytest.mark.parametrize(
+    ("split", "fewest"), [("keep", {"HbA1c": 3, "COVID-19": 3, "mg/dL": 2}), ("marks", {"मधुमेह": 1})]
+)
+def test_a_term_that_crosses_a_cut_takes_the_fewest_tokens(tmp_path, split, fewest):
+    """Llama 3's regex cuts them as HbA|1|c, COVID|-|19 and mg|/dL, and before a vowel sign unless lifted."""
+    new = tokexp.add_words(loaded("example:llama3"), list(fewest), split=split)
+    library = tokenizers.Tokenizer.from_file(str(new.save(tmp_path / "new") / "tokenizer.json"))
+    assert {term: len(library.encode(f" {term}", add_special_tokens=False)) for term in fewest} == fewest
+    for row in new.changes.rows[: len(fewest)]:
+        assert row.action == ("one token" if fewest[row.text] == 1 else "several tokens")
+
+
 def test_each_term_gets_an_outcome(base):
     terms = ["the", "qzxv", "qzx vzq", "qz-xv", "x" * 513]
     with pytest.warns(tokexp.TokexpWarning, match="1 of the 5 terms"):

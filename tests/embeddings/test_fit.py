@@ -8,7 +8,7 @@ from tiny_models import NEW_TEXT, OLD_TEXT, base, chained, extended, pruned, tor
 
 import tokexp
 from tokexp import TokexpError, TokexpWarning, bits_per_byte, resize_embeddings
-from tokexp.embeddings import fit, sample, states
+from tokexp.embeddings.fit import head, sample, states
 
 pytestmark = pytest.mark.filterwarnings("ignore:init='fit' unties")
 NEW_IDS = range(268, 298)
@@ -76,7 +76,7 @@ def test_an_interrupt_leaves_the_model_as_it_was():
     model = tiny.model()
     before = tiny.snapshot(model)
     with (
-        mock.patch.object(fit, "fitted_rows", side_effect=KeyboardInterrupt),
+        mock.patch.object(head, "fitted_rows", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
     ):
         fitted(model, chained())
@@ -113,7 +113,7 @@ def test_a_domains_rare_terms_make_no_text_old():
     assert not any(sample.draw(extended(), NEW_IDS, corpus, budget=1_000, length=64).is_old)
 
 
-def test_an_endless_corpus_is_cut_off(monkeypatch):
+def test_an_endless_corpus_is_rule_off(monkeypatch):
     monkeypatch.setattr(sample, "MAX_CHARS", 10)
     endless = iter(lambda: NEW_TEXT[0] * 50, None)
     with pytest.warns(TokexpWarning) as caught:

@@ -65,3 +65,17 @@ def test_t5_translates_as_before_with_id_families(tmp_path):
     assert len(model.shared.weight) == 32_200 and torch.equal(model.shared.weight[:32_100], rows)
     assert torch.equal(model.generate(prompt, max_new_tokens=8), before)
     assert "empty source" in repr(bits_per_byte(model, new, ENGLISH))
+
+
+def test_distilled_rows_can_open_a_prompt_that_has_no_bos():
+    """A first token's state is the model's attention sink, about a hundred times as long as any other."""
+    model, base = causal(SMOLLM), loaded(SMOLLM)
+    greek = [text for text in tokexp.examples.texts("el") if len(text) < 80]
+    new = tokexp.extend(base, greek, 40)
+    with pytest.warns(TokexpWarning, match="unties"):
+        corpus = greek + tokexp.examples.texts("en")
+        resize_embeddings(model, base, new, init="distill", corpus=corpus, effort=0.03)
+    with torch.no_grad():
+        ids = torch.tensor([*base.encode(ENGLISH[0]), *range(len(base), len(new))])
+        sizes = model(ids[:, None], output_hidden_states=True).hidden_states[20][:, 0].norm(dim=1)
+    assert sizes[-40:].min() > 0.5 * sizes[:-40].median()

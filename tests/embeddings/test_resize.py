@@ -131,7 +131,8 @@ def test_every_special_id_follows_its_token():
         eos_token_id=[267, 266], suppress_tokens=[5, 266], bad_words_ids=[[5, 267]], forced_eos_token_id=267
     )
     model.generation_config.sequence_bias = [[[266], -1.0], [[265], 2.0]]
-    resize_embeddings(model, base(), pruned())
+    with pytest.warns(TokexpWarning, match="sequence_bias"):
+        resize_embeddings(model, base(), pruned())
     for config in model.config, model.decoder.config:
         assert (config.pad_token_id, config.eos_token_id, config.decoder_start_token_id) == (263, 264, 263)
     moved = model.generation_config

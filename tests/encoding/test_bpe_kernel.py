@@ -16,9 +16,10 @@ from hypothesis import strategies as st
 from support import byte_bpe
 
 import tokexp
-from tokexp.encoding import cache_kernel, reference, tables
-from tokexp.encoding.long_pieces import encode_long
-from tokexp.encoding.splitter import pack
+from tokexp.encoding import reference
+from tokexp.encoding.fast import cache_kernel, tables
+from tokexp.encoding.fast.long_pieces import encode_long
+from tokexp.encoding.fast.splitter import pack
 from tokexp.spec import PRIORITY
 
 
@@ -98,6 +99,15 @@ def test_windows_give_the_ids_of_the_whole(merges, text):
     assert out[:count].tolist() == hf.encode(text).ids
 
 
+@pytest.mark.parametrize("count", [31, 32, 33, 255, 256, 257, 511, 512, 513, 1000])
+def test_new_pieces_at_the_edges_of_a_batch(count):
+    """Some are tokens that only a whole look-up finds, as `b c` merges first; most are no tokens."""
+    rows = ["".join(letters) for size in range(2, 7) for letters in product("abc", repeat=size)][:count]
+    hf = byte_bpe(["b c", "a b", "ab c", "abc a", "abc abc", "c c", "cc abc"], ignore_merges=True)
+    for ordered in rows, rows[::-1]:
+        assert list(tokexp.load(hf).encode_batch(ordered)) == [hf.encode(row).ids for row in ordered]
+
+
 def test_pieces_that_differ_in_one_byte_keep_their_own_ids():
     rows = [
         "a" * at + last + "a" * (size - at - 1)
@@ -120,14 +130,33 @@ def test_a_full_cache_starts_afresh(tail):
 
 
 @pytest.mark.skipif("NUMBA_BOUNDSCHECK" in os.environ, reason="this is the run with bounds checks")
-def test_kernels_stay_in_bounds(tmp_path):
+def test_kernels_stay_in_bounds():
     """Runs the kernels' tests again, with every array access checked and no intrinsics."""
     here = Path(__file__).parent
-    files = [here / f"test_{name}.py" for name in ("bpe_kernel", "phrases", "pipelines", "splitter")]
+    files = [
+        here / f"test_{name}.py" for name in ("bpe_kernel", "phrases", "pipelines", "splitter", "utf8_kernel")
+    ]
+    elsewhere = [
+        "test_trie.py",
+        "editing/test_trainer.py",
+        "counting/test_tally.py",
+        "editing/test_lookup.py::test_the_kernel_counts_as_its_plain_twin",
+        "editing/test_lookup.py::test_extend",
+        "editing/test_lookup.py::test_prune",
+        "display/test_essays.py::test_speeds_runs_the_kernel_on_every_piece",
+    ]
+    files += [here.parent / name for name in elsewhere]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", *files, here.parent / "test_trie.py", "-k", "not every_"],
-        env=os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)},
+        [sys.executable, "-m", "pytest", "-q", *files, "-k", "not every_"],
+        env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stdout[-3000:]
+
+
+def test_tables_are_shared_only_while_the_model_is_the_same():
+    spec = tokexp.load(byte_bpe(["b c", "a b", "ab c"])).spec
+    assert tables.shared(spec, False) is tables.shared(replace(spec, name="other", pipeline={}), False)
+    assert spelled(tokexp.Tokenizer(replace(spec, ignore_merges=True)), "abc") == ["abc"]
+    assert spelled(tokexp.Tokenizer(replace(spec, merges=spec.merges[1:2])), "abc") == ["ab", "c"]

@@ -7,7 +7,7 @@ from support import byte_bpe
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 import tokexp
-from tokexp.encoding.patterns import Cut, regex
+from tokexp.encoding.patterns import SplitRule, regex
 
 # The last byte of à is also that of the no-break space.
 CHARACTERS = "abà \xa0"
@@ -26,7 +26,7 @@ def shuffled_merges(draw, symbols):
 
 
 def with_phrases(hf):
-    split = pre_tokenizers.Split(Regex(regex(Cut("llama3", True, ("Latin",)))), "isolated")
+    split = pre_tokenizers.Split(Regex(regex(SplitRule("llama3", True, ("Latin",)))), "isolated")
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     hf.pre_tokenizer = pre_tokenizers.Sequence([split, byte_level])
     return hf

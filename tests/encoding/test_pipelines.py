@@ -43,11 +43,14 @@ def split(pattern):
 
 
 MARKS = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
-PHRASES = patterns.regex(patterns.Cut("llama3", True, ("Latin", "Devanagari")))
+PHRASES = patterns.regex(patterns.SplitRule("llama3", True, ("Latin", "Devanagari")))
 HF = {
     "prefix space": {"pre_tokenizer": byte_level(prefix=True)},
     "no regex": {"pre_tokenizer": byte_level(regex=False)},
-    "qwen": {"pre_tokenizer": split(patterns.regex(patterns.Cut("qwen"))), "normalizer": normalizers.NFC()},
+    "qwen": {
+"pre_tokenizer": split(patterns.regex(patterns.SplitRule("qwen"))),
+ "normalizer": normalizers.NFC(),
+},
     "phrases": {"pre_tokenizer": split(PHRASES), "ignore_merges": True},
     "other regex": {"pre_tokenizer": split(r" ?\w{1,4}|\s+"), "normalizer": normalizers.Lowercase()},
     "digits": {"pre_tokenizer": sequence(pre_tokenizers.Digits(True), byte_level())},

@@ -1,5 +1,6 @@
 """The jitted splitters against their twins: the same regexes, run by `tokenizers`."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -8,18 +9,24 @@ from hypothesis import given
 from support import TRICKY, texts
 from tokenizers import Regex, pre_tokenizers
 
-from tokexp.encoding import patterns, splitter
+from tokexp.encoding import patterns
 from tokexp.encoding.batch import Pieces
-from tokexp.encoding.patterns import Cut
+from tokexp.encoding.fast import splitter
+from tokexp.encoding.patterns import SplitRule
 
 FAMILIES = ["gpt2", "llama3", "qwen"]
+WITH_MARKS = ["o200k", "tekken", "qwen35", "deepseek"]
 CUTS = [
-    *map(Cut, [*FAMILIES, "o200k"]),
-    *(Cut(family, marks=True) for family in FAMILIES),
-    *(Cut(family, True, ("Devanagari", "Latin"), (), ("a", "as", "sकि")) for family in FAMILIES),
-    *(Cut(family, True, ("Devanagari", "Latin")) for family in FAMILIES),
-    Cut("llama3", True, ("Devanagari",), ("Latin",)),
-    Cut("llama3", True, ("Devanagari", "Latin"), ("Devanagari",)),
+    *map(SplitRule, patterns.FAMILIES),
+    *(SplitRule(family, False, ("Devanagari", "Latin"), (), ("as", "sकि")) for family in WITH_MARKS),
+    SplitRule("tekken", False, ("Devanagari",)),
+    SplitRule("gpt2", True, mark_scripts=("Devanagari",)),
+    SplitRule("cl100k", True, ("Latin",), mark_scripts=("Latin", "Thai")),
+    *(SplitRule(family, marks=True) for family in FAMILIES),
+    *(SplitRule(family, True, ("Devanagari", "Latin"), (), ("a", "as", "sकि")) for family in FAMILIES),
+    *(SplitRule(family, True, ("Devanagari", "Latin")) for family in FAMILIES),
+    SplitRule("llama3", True, ("Devanagari",), ("Latin",)),
+    SplitRule("llama3", True, ("Devanagari", "Latin"), ("Devanagari",)),
 ]
 # One character of each class that some pattern tells apart.
 ALPHABET = "aAs'ſ1 \n\xa0/!किǅ"
@@ -31,6 +38,11 @@ def by_library(stage, strings):
 
 def check(cut, strings):
     stage = pre_tokenizers.Split(Regex(patterns.regex(cut)), "isolated")
+    if cut.family == "deepseek":
+        first = [
+            pre_tokenizers.Split(Regex(each), "isolated") for each in (r"\p{N}{1,3}", "[一-龥぀-ゟ゠-ヿ]+")
+        ]
+        stage = pre_tokenizers.Sequence([*first, stage])
     assert splitter.split_texts(cut, strings).tolist() == by_library(stage, strings)
 
 
@@ -46,11 +58,24 @@ def test_random_neighbours(cut, first, second):
     check(cut, [first, second, first + second])
 
 
-@pytest.mark.parametrize("family", [*FAMILIES, "o200k"])
+@pytest.mark.parametrize("family", patterns.FAMILIES)
 def test_long_mostly_ascii_text(family):
     random = np.random.default_rng(0)
-    parts = [*"aaeZZ  \n\r\t.,'/0019", "'s", "'LL", "'re", "  ", " the", "é", "\xa0", "٣", "x" * 70, " " * 70]
-    check(Cut(family), ["".join(random.choice(parts, size)) for size in random.integers(0, 400, 300)])
+    parts = [
+        *"aaeZZ  \n\r\t.,'/0019",
+        "'s",
+        "'LL",
+        "'re",
+        "  ",
+        " the",
+        "é",
+        "\xa0",
+        "٣",
+        *"\0\u200d中ア・€",
+        "x" * 70,
+        " " * 70,
+    ]
+    check(SplitRule(family), ["".join(random.choice(parts, size)) for size in random.integers(0, 400, 300)])
 
 
 @pytest.mark.parametrize("cut", CUTS, ids=str)
@@ -60,7 +85,11 @@ def test_long_text_with_marks(cut):
     check(cut, ["".join(random.choice(parts, size)) for size in random.integers(0, 200, 300)])
 
 
-@pytest.mark.parametrize("cut", [Cut("llama3"), Cut("llama3", True, ("Han",)), Cut("o200k")], ids=str)
+@pytest.mark.parametrize(
+    "cut",
+    [SplitRule("llama3"), SplitRule("llama3", True, ("Han",)), SplitRule("o200k"), SplitRule("deepseek")],
+    ids=str,
+)
 def test_every_code_point(cut):
     points = [
         *range(0xD800),
@@ -81,7 +110,9 @@ def test_digits():
 @pytest.mark.parametrize("cut", CUTS, ids=str)
 def test_a_cut_is_recognised_from_its_regex(cut):
     assert patterns.parse(patterns.regex(cut)) == cut
-    assert patterns.parse(patterns.regex(cut).replace(r"\s+(?!\S)|", "")) is None
+    # Without one alternative, the pattern is nobody's, and so must not reach a kernel.
+    other = replace(cut, family=patterns.FAMILIES[cut.family].replace(r"\s+(?!\S)|", ""))
+    assert patterns.parse(patterns.regex(other)) == other and not splitter.for_stages([], other)
 
 
 @pytest.mark.parametrize("cut", CUTS, ids=str)
@@ -93,10 +124,10 @@ def test_safe_places_to_slice_change_no_piece(cut, text):
             assert splitter.split_texts(cut, [text[:at], text[at:]]).tolist() == whole
 
 
-@pytest.mark.parametrize("family", [*FAMILIES, "o200k"])
+@pytest.mark.parametrize("family", patterns.FAMILIES)
 @pytest.mark.parametrize("opening", ["", "a", " ", "٣", "12 "])
 def test_slicing_a_run_of_digits_changes_no_piece(family, opening):
-    cut, text = Cut(family), opening + "1234567890" * 2
+    cut, text = SplitRule(family), opening + "1234567890" * 2
     places = {splitter.cut_in_digits(cut, text, 0, near) for near in range(1, len(text))} - {None}
     assert bool(places) == (family != "gpt2" and opening != "٣")
     for at in places:

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from tokexp.encoding.threads import in_order
+from tokexp.encoding.fast.threads import in_order
 
 
 def test_a_result_that_is_early_waits_its_turn_and_survives_its_workspace():

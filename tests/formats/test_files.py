@@ -51,7 +51,7 @@ def test_what_a_failed_download_leaves(tmp_path, name, data, cause):
 
 @pytest.mark.parametrize("name", CLEAN)
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
-def test_a_file_that_is_cut_off(tmp_path, name, share):
+def test_a_file_that_is_rule_off(tmp_path, name, share):
     data = CLEAN[name][: int(len(CLEAN[name]) * share)].rstrip()
     assert_refused(tmp_path, name, data, "cut off")
 
@@ -95,12 +95,13 @@ def test_another_encoding_or_an_archive_is_not_guessed_at(tmp_path, name):
 @pytest.mark.parametrize(
     ("path", "value", "cause"),
     [
-        (("model", "type"), "WordPiece", "WordPiece"),
+        (("model", "type"), "WordLevel", "WordLevel"),
+        (("model", "type"), "WordPiece", "unknown token"),
         (("model", "dropout"), 0.1, "dropout"),
         (("model", "merges", 0), ["t", "missing"], "a merge needs 'missing'"),
         (("model", "merges", 0), ["h", "t"], "a merge needs 'ht'"),
         (("model", "merges", 0), ["t", "h", "e"], "two parts"),
-        (("model", "merges", 0), "t h", "all"),
+        (("model", "merges", 0), 7, "strings or"),
         (("model", "vocab", "zz"), 5, "duplicate id 5"),
         (("model", "vocab", "zz"), 2**40, "outside 0 to"),
         (("model", "vocab", "zz"), -1, "outside 0 to"),
@@ -147,8 +148,10 @@ def test_faults_inside_a_sentencepiece_model(tmp_path, piece, cause):
     ("contents", "source", "cause"),
     [
         ({"tokenizer.model": CLEAN["a.tiktoken"]}, "", "Give its regex"),
-        ({"vocab.txt": "[UNK]\n##a\n"}, "", "WordPiece"),
-        ({"vocab.txt": "[UNK]\n##a\n"}, "vocab.txt", "WordPiece"),
+        ({"vocab.txt": "some\nwords\n"}, "", "WordPiece"),
+        ({"vocab.txt": "some\nwords\n"}, "vocab.txt", "WordPiece"),
+        ({"a.gguf": b"GGUF\3\0\0\0"}, "", "a.gguf is a GGUF file.*converted from"),
+        ({"blob": b"GGUF\3\0\0\0"}, "blob", "blob is a GGUF file.*converted from"),
         ({"vocab.json": CLEAN["vocab.json"]}, "", r"Put its merges\.txt beside it"),
         ({"config.json": {}}, "", "holds no tokenizer"),
         ({"config.json": {}}, "config.json", "holds settings"),

@@ -20,6 +20,10 @@ FOLDERS = {
     "token with flags": {CONFIG: GENERIC | {"mask_token": OLD_STYLE}},
     "ordinary token as padding": {CONFIG: GENERIC | {"pad_token": "!"}},
     "own roles": {CONFIG: GENERIC | {"extra_special_tokens": {"image_token": "<a>"}, "audio_token": "<b>"}},
+    "roles and a list": {
+        CONFIG: GENERIC
+        | {"extra_special_tokens": {"image_token": "<a>"}, "additional_special_tokens": ["<b>"]}
+    },
     "extra list": {CONFIG: GENERIC | {"extra_special_tokens": ["<a>", "</s>"]}},
     "token map": {CONFIG: GENERIC | {"eos_token": "<s>"}, "special_tokens_map.json": {"eos_token": "</s>"}},
     "added tokens file": {CONFIG: GENERIC, "added_tokens.json": {"<b>": 270, "<a>": 269}},
@@ -54,8 +58,13 @@ def test_settings_that_run_code_or_name_files_are_dropped_and_others_kept(tmp_pa
     code = {"auto_map": {"AutoTokenizer": ["custom.Custom", None]}, "tokenizer_class": "Custom"}
     config = code | {"vocab_file": "/old/vocab.json", "legacy": False, "add_bos_token": True, "mine": [1]}
     write(tmp_path, {"tokenizer.json": small_content(), CONFIG: config, "custom.py": "raise SystemExit"})
-    saved = json.loads((tokexp.load(tmp_path).save(tmp_path / "out") / CONFIG).read_text())
-    assert saved == GENERIC | {"add_bos_token": True, "mine": [1]}
+    with pytest.warns(tokexp.TokexpWarning, match="custom.Custom.*never runs or copies"):
+        saved = json.loads((tokexp.load(tmp_path).save(tmp_path / "out") / CONFIG).read_text())
+    inputs = [
+        "input_ids",
+        "attention_mask",
+    ]  # transformers 4 would add token_type_ids, which `generate` refuses
+    assert saved == GENERIC | {"add_bos_token": True, "mine": [1], "model_input_names": inputs}
 
 
 def test_special_tokens_past_the_listed_ones_stay_special(tmp_path):

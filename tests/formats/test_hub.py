@@ -1,7 +1,10 @@
 """The Hub's refusals, from a local stand-in, and which files are asked for."""
 
+import hashlib
+import json
 import socket
 import threading
+from contextlib import contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -35,9 +38,8 @@ class Hub(BaseHTTPRequestHandler):
 def use_port(monkeypatch, tmp_path):
     def use(port):
         local = {"endpoint": f"http://127.0.0.1:{port}", "cache_dir": tmp_path, "token": False}
-        monkeypatch.setattr(
-            huggingface_hub, "snapshot_download", partial(huggingface_hub.snapshot_download, **local)
-        )
+        for name in ("snapshot_download", "hf_hub_download"):
+            monkeypatch.setattr(huggingface_hub, name, partial(getattr(huggingface_hub, name), **local))
 
     return use
 
@@ -52,14 +54,87 @@ def use_port(monkeypatch, tmp_path):
     ],
 )
 def test_a_refusal_names_the_id_and_the_way_out(use_port, name, cause):
-    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+    with serving(Hub, use_port), pytest.raises(tokexp.TokexpError, match=f"someone/{name}.*{cause}"):
+        tokexp.load(f"someone/{name}")
+
+
+def repository(lists_files):
+    """A stand-in whose branches `main` and `old` hold different vocabularies, in the folder `inner`."""
+    commits = {"main": "a" * 40, "old": "b" * 40}
+    contents = {"a" * 40: b"[UNK]\nnew\n", "b" * 40: b"[UNK]\nx\nold\n"}
+
+    class Repository(Hub):
+        def do_GET(self):
+            _, verb, revision, *rest = (
+                self.path.split("?")[0].partition("someone/model")[2].split("/") + [""] * 2
+            )
+            commit, name = commits.get(revision or "main", revision), "/".join(filter(None, rest))
+            headers, body = {"X-Repo-Commit": commit}, contents.get(commit)
+            if body is None:
+                return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
+            digest = hashlib.sha1(b"blob %d\0%s" % (len(body), body)).hexdigest()
+            if verb == "resolve" and name == "inner/vocab.txt":
+                return self.answer(200, headers | {"ETag": f'"{digest}"'}, body)
+            if verb == "resolve":
+                return self.answer(404, headers | {"X-Error-Code": "EntryNotFound"})
+            if verb == "tree":
+                listing = [{"type": "file", "path": "inner/vocab.txt", "size": len(body), "oid": digest}]
+                return (
+                    self.answer(200, {}, json.dumps(listing).encode())
+                    if lists_files
+                    else self.answer(404, {})
+                )
+            info = {"id": "someone/model", "sha": commit, "siblings": [{"rfilename": "inner/vocab.txt"}]}
+            return self.answer(200, {}, json.dumps(info).encode())
+
+        def do_HEAD(self):
+            self.do_GET()
+
+        def answer(self, status, headers, body=b""):
+            self.send_response(status)
+            for header in (headers | {"Content-Length": str(len(body))}).items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+    return Repository
+
+
+@contextmanager
+def serving(handler, use_port):
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         use_port(server.server_port)
         try:
-            with pytest.raises(tokexp.TokexpError, match=f"someone/{name}.*{cause}"):
-                tokexp.load(f"someone/{name}")
+            yield
         finally:
             server.shutdown()
+
+
+@pytest.mark.parametrize("lists_files", [True, False])
+def test_revision_and_subfolder(use_port, lists_files):
+    with serving(repository(lists_files), use_port):
+        assert tokexp.load("someone/model", subfolder="inner").encode("new old") == [1, 0]
+        assert tokexp.load("someone/model", subfolder="inner", revision="old").encode("new old") == [0, 2]
+        with pytest.raises(tokexp.TokexpError, match="at the revision 'gone'"):
+            tokexp.load("someone/model", subfolder="inner", revision="gone")
+        with pytest.raises(tokexp.TokexpError, match=r"someone/model.*subfolder"):
+            tokexp.load("someone/model")
+
+
+def test_revision_and_subfolder_of_local_sources(tmp_path):
+    (tmp_path / "inner").mkdir()
+    file = write(tmp_path / "inner", {"vocab.txt": "[UNK]\nword\n"}) / "vocab.txt"
+    assert tokexp.load(tmp_path, subfolder="inner").encode("word") == [1]
+    for source, options, cause in [
+        (tmp_path, {"revision": "main"}, "revision is for Hub ids"),
+        ("example:mistral", {"revision": "main"}, "revision is for Hub ids"),
+        ("someone/model", {"revision": 3}, "branch, tag or commit"),
+        (file, {"subfolder": "inner"}, "subfolder is for Hub ids and folders"),
+        (tmp_path, {"subfolder": "../inner"}, "relative path"),
+    ]:
+        with pytest.raises(tokexp.TokexpError, match=cause):
+            tokexp.load(source, **options)
 
 
 def test_no_network(use_port):
@@ -75,7 +150,7 @@ def test_other_tokenizer_files_are_fetched_only_without_tokenizer_json(monkeypat
     repository = {"spiece.model": model_bytes(), "model.safetensors": b"weights"}
     repository |= {"tokenizer.json": small_content()} if origin == "hf" else {}
 
-    def download(repo, patterns):
+    def download(repo, patterns, revision, subfolder):
         names = huggingface_hub.utils.filter_repo_objects(repository, allow_patterns=patterns)
         return write(tmp_path, {name: repository[name] for name in names})
 

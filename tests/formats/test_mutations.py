@@ -4,9 +4,8 @@ import sys
 from pathlib import Path
 
 
-def test_mutated_files_with_bounds_checks(tmp_path):
-    # numba's cache does not tell checked kernels from unchecked ones, so these get an empty one.
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+def test_mutated_files_with_bounds_checks():
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
     properties = Path(__file__).with_name("mutation_properties.py")
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", properties]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)

@@ -11,9 +11,9 @@ from support import LANGUAGES, T5, XLMR, hub_file, lines, shared, texts
 from transformers import AutoTokenizer
 
 import tokexp
-from tokexp import verification
 from tokexp.formats import example_files, hf_json
 from tokexp.formats import sentencepiece_gaps as gaps
+from tokexp.runtimes import spm
 from tokexp.spec import NORMAL, UNKNOWN, UNUSED
 
 PLAIN = {"normalization_rule_name": "identity"}
@@ -167,7 +167,7 @@ def test_an_added_word_that_a_model_file_cannot_match_is_reported(tmp_path):
     write(tmp_path, {"tokenizer.model": data, "added_tokens.json": {"Qq": len(processor_of(data))}})
     with reported():
         saved = tokexp.load(tmp_path).save(tmp_path / "out")
-    assert recorded(saved)[verification.ADDED_IN_TEXT]["text"] == "Qq"
+    assert recorded(saved)[spm.ADDED_IN_TEXT]["text"] == "Qq"
 
 
 def test_a_wrong_conversion_is_an_error_and_no_known_gap(monkeypatch):

@@ -133,7 +133,10 @@ def test_a_llama_folder_without_tokenizer_json_gets_bos_and_its_added_tokens(tmp
 @pytest.mark.parametrize("names", [["config.json"], ["config.json", "tokenizer_config.json"]])
 def test_a_t5_folder_without_tokenizer_json_has_the_ids_of_transformers(tmp_path, names):
     copied(T5, ["spiece.model", *names], tmp_path)
-    fast, auto = tokexp.load(tmp_path).to_hf(), AutoTokenizer.from_pretrained(tmp_path)
+    auto = AutoTokenizer.from_pretrained(tmp_path)
+    # Unlike sentencepiece, that class finds </s> in plain text.
+    with pytest.warns(TokexpWarning, match="T5Tokenizer gives .* for '</s>'"):
+        fast = tokexp.load(tmp_path).to_hf()
     assert fast.get_vocab() == auto.get_vocab()
     assert fast("a <extra_id_3> b", "c")["input_ids"] == auto("a <extra_id_3> b", "c")["input_ids"]
 
@@ -240,7 +243,7 @@ def test_a_missing_example_package_names_the_extra(monkeypatch):
         ("example:hi", "Choose one of example:llama3"),
         (sentencepiece.SentencePieceProcessor(), "has no model"),
         (ByT5Tokenizer(), "Python code of its own"),
-        (tokenizers.Tokenizer(tokenizers.models.WordPiece()), "WordPiece"),
+        (tokenizers.Tokenizer(tokenizers.models.WordLevel()), "WordLevel"),
         (tokenizers.Tokenizer(tokenizers.models.BPE()), "vocabulary is empty"),
     ],
     ids=lambda value: type(value).__name__,

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tokexp import bytemap
-from tokexp.editing.append import require_editable
-from tokexp.editing.draft import Draft
-from tokexp.editing.obstacles import CROSSES, obstacles, unreachable
-from tokexp.editing.renumber import misplaced
+from tokexp.editing.core.append import require_editable
+from tokexp.editing.core.renumber import misplaced
+from tokexp.encoding import lookup, reference
+from tokexp.encoding.reachability import CROSSES, obstacles, unreachable
 from tokexp.formats import hf_added
-from tokexp.render import html
+from tokexp.health.undertrained import NOT_IN_UTF8, undertrained
 from tokexp.spec import Spec
 from tokexp.tokenizer import load
+from tokexp.util.report import BriefReport
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,8 +26,7 @@ CROSSING = "crosses a split"
 NEVER_APPEARS = "never appears"
 ID_CLASH = "id clash"
 MISSING_BYTE = "missing byte"
-
-_NOT_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
+UNDERTRAINED = "under-trained"
 
 
 class Finding(NamedTuple):
@@ -40,7 +39,7 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Audit:
+class Audit(BriefReport):
     """What `audit` found. `.table` has a row for each finding; a token can have two."""
 
     name: str
@@ -64,6 +63,11 @@ class Audit:
         return self._ids(ID_CLASH)
 
     @property
+    def undertrained(self) -> tuple[int, ...]:
+        """The ids whose rows the model has hardly trained, worst first. Without a model there are none."""
+        return self._ids(UNDERTRAINED)
+
+    @property
     def table(self) -> pd.DataFrame:
         import pandas as pd
 
@@ -82,46 +86,51 @@ class Audit:
             f"split{others}, {len(self.id_clashes):,} id clashes, {len(self.missing_bytes)} missing bytes"
         )
 
-    def __repr__(self) -> str:
-        return "\n".join([self._headline(), *self.notes])
-
-    def _repr_html_(self) -> str:
+    def _shown(self) -> pd.DataFrame | None:
         examples = self.table.groupby("problem", sort=False).head(4).drop(columns="token")
-        return html.report(self._headline(), self.notes, examples if self.findings else None)
+        return examples if self.findings else None
 
 
-def audit(tok: Any) -> Audit:
+def audit(tok: Any, *, model: Any = None) -> Audit:
     """List unreachable tokens, tokens that cross a split, id clashes and missing bytes.
 
-    Reachability is judged with `ignore_merges` off, since that flag makes any whole word look fine.
+    Reachability is judged with `ignore_merges` off, since that flag makes any whole word look fine. `tok`
+    is a Tokenizer, or anything that `load` takes. Given its transformers `model`, the result also lists
+    the tokens whose rows that model has hardly trained.
+
+        print(tokexp.audit("example:llama3"))
     """
-    spec = load(tok).spec
-    if spec.kind != "unigram":
+    tok = load(tok)
+    spec = tok.spec
+    if spec.rules.has_merges:
         require_editable(spec, "audit")
-    missing = _missing_bytes(spec)
-    dead = [] if spec.kind == "unigram" else list(_dead_tokens(spec))
+    missing = tuple(spec.missing_bytes)
+    dead = list((_dead_tokens if spec.rules.has_merges else _outscored_tokens)(spec))
     findings = (*dead, *_absent_tokens(spec), *_id_clashes(spec), *(_byte_finding(spec, b) for b in missing))
     notes = []
-    if dead:
+    if model is not None:
+        weak = undertrained(tok, model)
+        findings += tuple(_weak_finding(spec, index, score) for index, score in weak.items())
+        notes.append(
+            f"The model has hardly trained {len(weak):,} of the rows. tokexp.replace can reuse them."
+        )
+    if dead and spec.rules.has_merges:
         whole = "appears only as a whole pre-token, through ignore_merges"
         notes.append(
             f"An unreachable token {whole if spec.ignore_merges else 'is never emitted'}. "
             "tokexp.repair mends all those that some text could produce."
         )
-    if spec.kind == "unigram":
-        notes.append("A Unigram model has no merges, so reachability does not apply.")
-    if spec.kind != "bytes" and not spec.byte_fallback:
+    elif dead:
+        notes.append("An unreachable token is never emitted. tokexp.prune removes such tokens at no cost.")
+    if not spec.rules.needs_every_byte(spec.byte_fallback):
         notes.append("There is no byte fallback: a character outside the vocabulary is lost.")
     return Audit(spec.name, findings, missing, tuple(notes))
 
 
 def _dead_tokens(spec: Spec) -> Iterator[Finding]:
-    if not (ids := unreachable(spec)):
-        return
-    draft = Draft(spec)
-    for index in ids:
+    for index in unreachable(spec):
         token = spec.tokens[index] or ""
-        parts = draft.parts(token)
+        parts = reference.parts(spec, token)
         lacking = [symbol for symbol in token if symbol not in spec.vocab]
         if lacking:
             detail = f"{lacking[0]!r} has no row"
@@ -130,10 +139,21 @@ def _dead_tokens(spec: Spec) -> Iterator[Finding]:
         yield Finding(UNREACHABLE, index, token, spec.token_text(index), len(parts), detail)
 
 
+def _outscored_tokens(spec: Spec) -> Iterator[Finding]:
+    for index in unreachable(spec):
+        text = spec.token_text(index)
+        parts = lookup.best_cuts(lookup.model_of(spec), text)[-1].parts if text else ()
+        yield Finding(
+            UNREACHABLE, index, spec.tokens[index] or "", text, len(parts), "outscored by " + "|".join(parts)
+        )
+
+
 def _absent_tokens(spec: Spec) -> Iterator[Finding]:
     # A single symbol is there for completeness, whether or not a text can hold it.
     tokens = [spec.tokens[index] or "" for index in np.flatnonzero(spec.ordinary).tolist()]
-    for token, reason in obstacles(spec, [token for token in tokens if len(token) > 1]).items():
+    for token, reason in obstacles(
+        spec, [token for token in tokens if len(token.removeprefix(spec.spell(""))) > 1]
+    ).items():
         index, problem = spec.vocab[token], CROSSING if reason == CROSSES else NEVER_APPEARS
         yield Finding(problem, index, token, spec.token_text(index), None, reason)
 
@@ -152,15 +172,14 @@ def _id_clashes(spec: Spec) -> Iterator[Finding]:
         yield finding(index, name, f"the post-processor or padding inserts this id, but its id is {own}")
 
 
-def _missing_bytes(spec: Spec) -> tuple[int, ...]:
-    if spec.kind == "bytes":
-        return tuple(byte for byte, symbol in enumerate(bytemap.ALPHABET) if symbol not in spec.vocab)
-    return tuple(sorted({*range(256)} - {*spec.byte_pieces.values()})) if spec.byte_fallback else ()
+def _weak_finding(spec: Spec, index: int, score: float) -> Finding:
+    detail = f"its row is {score:.0%} as far from an untrained one as a typical row is"
+    return Finding(UNDERTRAINED, index, spec.tokens[index] or "", spec.token_text(index), None, detail)
 
 
 def _byte_finding(spec: Spec, byte: int) -> Finding:
-    token = bytemap.ALPHABET[byte] if spec.kind == "bytes" else f"<0x{byte:02X}>"
+    token = spec.rules.byte_token(byte)
     detail = (
-        "harmless: UTF-8 never uses it" if byte in _NOT_IN_UTF8 else "text that holds it may not round-trip"
+        "harmless: UTF-8 never uses it" if byte in NOT_IN_UTF8 else "text that holds it may not round-trip"
     )
     return Finding(MISSING_BYTE, None, token, f"\\x{byte:02x}", None, detail)

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tokexp.analysis.leakage import training_note
 from tokexp.analysis.statistics import ratio_interval
-from tokexp.corpus import chunks, describe, documents
+from tokexp.corpus import CHUNK_CHARACTERS, chunks, describe, documents
 from tokexp.corpus.sketch import Sketch
-from tokexp.counting.streaming import CHUNK_CHARACTERS
-from tokexp.editing.budgets import History, truncated
+from tokexp.editing.training.history import History, truncated
+from tokexp.editing.training.syllabus import by_language
 from tokexp.encoding.encoder import Encoder
 from tokexp.errors import TokexpError, warn, whole_number
-from tokexp.progress import progress
-from tokexp.render import html
-from tokexp.render.numbers import interval_text
+from tokexp.health.leakage import training_note
+from tokexp.health.unknowns import HARMLESS_SHARE, CharacterCounts, unknown_share
 from tokexp.spec import Spec
-from tokexp.tokenizer import load
+from tokexp.tokenizer import Tokenizer, load
+from tokexp.util.numbers import interval_text, number_text
+from tokexp.util.progress import progress
+from tokexp.util.report import Report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,13 +34,14 @@ _BYTES_PER_WEIGHT = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BudgetCurve:
+class BudgetCurve(Report):
     """A row of `table` for the base and for each budget.
 
     Its columns: `n_tokens`, `vocabulary` (the total size), `tokens` and `saving` on the held-out text,
     `saving_low` and `saving_high` (a 95% interval), `rare` (new tokens that the training text hardly uses),
     `unused` (new tokens absent from the held-out text) and `embedding_mb` (the new rows of one 16-bit
-    matrix; an untied model has two).
+    matrix; an untied model has two), and `unknown_share` (of the tokens). If the text was a dict by
+    language, each has its own rows, and a column `language` names it.
     """
 
     table: pd.DataFrame
@@ -47,43 +49,54 @@ class BudgetCurve:
     width: int
     rare_below: int
 
+    _LATER_COLUMNS = ("unknown_share",)
+
     def enough(self, share: float = 0.9) -> int:
-        """The smallest measured budget that reaches `share` of the best saving."""
+        """The smallest measured budget that reaches `share` of the best saving, in every language."""
         if not isinstance(share, Real) or not 0 < float(share) <= 1:
             raise TokexpError(f"share must be above 0 and at most 1, not {share!r}.")
-        rows = self.table[self.table["n_tokens"] > 0]
-        best = rows["saving"].max()
-        return int(rows["n_tokens"][rows["saving"] >= min(share * best, best)].min())
+
+        def enough_for(rows: pd.DataFrame) -> int:
+            best = rows["saving"].max()
+            return int(rows["n_tokens"][rows["saving"] >= min(share * best, best)].min())
+
+        return max(enough_for(rows[rows["n_tokens"] > 0]) for rows in self._by_language().values())
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """The saving against the number of new tokens."""
-        from tokexp.render import plots
+        """The saving against the number of new tokens, with a curve for each language."""
+        from tokexp.util import plots
 
         columns = ("n_tokens", "saving", "saving_low", "saving_high")
-        return plots.budget_curve(*(self.table[name] for name in columns), ax=ax)
+        series = {name: [rows[column] for column in columns] for name, rows in self._by_language().items()}
+        return plots.budget_curves(series, ax=ax)
+
+    def _by_language(self) -> dict[str, pd.DataFrame]:
+        if "language" not in self.table:
+            return {self.corpus: self.table}
+        return {str(name): rows for name, rows in self.table.groupby("language", sort=False)}
 
     def _headline(self) -> str:
-        last = self.table.iloc[-1]
+        savings = (f"{rows['saving'].iloc[-1]:.1%} on {name}" for name, rows in self._by_language().items())
         return (
-            f"{int(last['n_tokens']):,} new tokens save {last['saving']:.1%} on {self.corpus}; "
+            f"{self.table['n_tokens'].max():,} new tokens save {', '.join(savings)}; "
             f"{self.enough():,} reach nine tenths of that"
         )
 
-    def _note(self) -> str:
-        return (
+    def _notes(self) -> list[str]:
+        is_lossy = self.table["unknown_share"][self.table["n_tokens"] == 0].max() > HARMLESS_SHARE
+        return ["The base loses text, so its count is too low and so are the savings."] * int(is_lossy) + [
             f"rare: used fewer than {self.rare_below:,} times in the training text. unused: absent from this "
             f"text. embedding_mb: the new rows of one 16-bit matrix of width {self.width:,}."
-        )
+        ]
 
     def _shown(self) -> pd.DataFrame:
         savings = [interval_text(row, "saving", "{:.1%}") for row in self.table.to_dict("records")]
-        return self.table.assign(saving=savings).drop(columns=["saving_low", "saving_high"]).round(1)
-
-    def __repr__(self) -> str:
-        return "\n".join([self._headline(), self._shown().to_string(index=False), self._note()])
-
-    def _repr_html_(self) -> str:
-        return html.report(self._headline(), [self._note()], self._shown())
+        unknown = [number_text(share, "{:.1%}") for share in self.table["unknown_share"]]
+        return (
+            self.table.assign(saving=savings, unknown_share=unknown)
+            .drop(columns=["saving_low", "saving_high"])
+            .round(1)
+        )
 
 
 def budget_curve(
@@ -97,34 +110,59 @@ def budget_curve(
 ) -> BudgetCurve:
     """Measure `with_budget(tok, n)` on held-out text, which is held in memory, for each n of `budgets`.
 
-    `tok` is a result of `extend`, `width` the model's hidden size, and `seed` fixes the bootstrap.
+    `tok` is a result of `extend`, `width` the model's hidden size, and `seed` fixes the bootstrap. `corpus`
+    is any corpus, or a dict of them by language. A new token is `rare` if training saw under `rare_below`.
+
+        tokexp.budget_curve(new, "held-out.txt", [500, 1000, 2000]).plot()
     """
     tok = load(tok)
     history = History.read(tok)
     width, rare_below = whole_number("width", width), whole_number("rare_below", rare_below)
     seed = whole_number("seed", seed, minimum=0)
-    sizes = [0, *_checked_budgets(budgets, len(tok) - history.base_size)]
-    texts, name = list(documents(corpus)), describe(corpus)
+    sizes = [0, *_checked_budgets(budgets, history.learned)]
+    corpora = by_language(corpus, "corpus") if isinstance(corpus, Mapping) else {describe(corpus): corpus}
+    held_out = {name: _read(tok, name, each) for name, each in corpora.items()}
+    rows: dict[str, list[dict[str, Any]]] = {name: [] for name in corpora}
+    before: dict[str, NDArray[np.int64]] = {}
+    with progress("Measuring", " budgets", sizes) as shown:
+        for size in shown:
+            spec = truncated(tok.spec, history, size)
+            encoder, rare = Encoder(spec), sum(seen < rare_below for seen in history.head(size).uses())
+            for name, text in held_out.items():
+                lengths, uses = _measure(spec, encoder, text.documents)
+                if not before.setdefault(name, lengths).any():
+                    raise TokexpError(
+                        f"{spec.name} makes no token of {name}. Give a corpus of ordinary text."
+                    )
+                rows[name].append(
+                    {
+                        **({"language": name} if isinstance(corpus, Mapping) else {}),
+                        "n_tokens": size,
+                        "vocabulary": len(uses),
+                        "tokens": int(lengths.sum()),
+                        **ratio_interval(before[name] - lengths, before[name], seed=seed).columns("saving"),
+                        "rare": rare,
+                        "unused": size - int(np.count_nonzero(uses[history.base_size :][:size])),
+                        "embedding_mb": size * width * _BYTES_PER_WEIGHT / 1e6,
+                        "unknown_share": unknown_share(spec, uses, text.characters),
+                    }
+                )
+    table = pd.DataFrame([row for each in rows.values() for row in each])
+    return BudgetCurve(table, ", ".join(corpora), width, rare_below)
+
+
+class _HeldOut(NamedTuple):
+    documents: list[str]
+    characters: Mapping[str, int]
+
+
+def _read(tok: Tokenizer, name: str, corpus: Any) -> _HeldOut:
+    texts, characters = list(documents(corpus)), CharacterCounts()
     if note := training_note(tok.recipe, Sketch.of(texts), tok.spec.name, f"this corpus ({name})"):
         warn(note)
-    with progress("Measuring", " budgets", sizes) as shown:
-        measured = [_measure(truncated(tok.spec, history, size), texts) for size in shown]
-    before = measured[0][0]
-    if not before.any():
-        raise TokexpError(f"{tok.spec.name} makes no token of {name}. Give a corpus of ordinary text.")
-    table = pd.DataFrame(
-        {
-            "n_tokens": size,
-            "vocabulary": len(used),
-            "tokens": int(lengths.sum()),
-            **ratio_interval(before - lengths, before, seed=seed).columns("saving"),
-            "rare": sum(seen < rare_below for seen in history.head(size).uses()),
-            "unused": size - int(used[history.base_size :].sum()),
-            "embedding_mb": size * width * _BYTES_PER_WEIGHT / 1e6,
-        }
-        for size, (lengths, used) in zip(sizes, measured, strict=True)
-    )
-    return BudgetCurve(table, name, width, rare_below)
+    for chunk in chunks(texts, CHUNK_CHARACTERS):
+        characters.add(chunk)
+    return _HeldOut(texts, characters.to_dict())
 
 
 def _checked_budgets(budgets: Any, learned: int) -> list[int]:
@@ -141,11 +179,11 @@ def _checked_budgets(budgets: Any, learned: int) -> list[int]:
     return sizes
 
 
-def _measure(spec: Spec, texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """The number of tokens in each text, and which ids occur at all."""
-    encoder, lengths, used = Encoder(spec), [], np.zeros(len(spec.tokens), np.bool_)
+def _measure(spec: Spec, encoder: Encoder, texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The number of tokens in each text, and how often each id occurs."""
+    lengths, uses = [], np.zeros(len(spec.tokens), np.int64)
     for chunk in chunks(texts, CHUNK_CHARACTERS):
         batch = encoder.encode_batch(chunk)
         lengths.append(batch.lengths)
-        used[batch.ids] = True
-    return np.concatenate(lengths), used
+        uses += np.bincount(batch.ids, minlength=len(uses))
+    return np.concatenate(lengths), uses

@@ -1,7 +1,7 @@
 """Several tokenizers on several corpora, with intervals and tests."""
 
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 
 from tokexp.analysis import statistics
 from tokexp.analysis.comparison import Comparison, judged
-from tokexp.analysis.leakage import training_note
-from tokexp.analysis.libraries import Library, live
-from tokexp.analysis.novelty import new_ids
 from tokexp.analysis.statistics import MIN_DOCUMENTS, Estimate
-from tokexp.analysis.tally import Tally, tally
+from tokexp.analysis.usage import CorpusUsage, measure_usage, new_ids
+from tokexp.analysis.word_shapes import morpheme_scores, read_segmented
 from tokexp.corpus import aligned_documents
 from tokexp.errors import TokexpError, warn, whole_number
+from tokexp.health.leakage import training_note
+from tokexp.health.unknowns import HARMLESS_SHARE, lost_characters, unknown_share
+from tokexp.runtimes import live
+from tokexp.runtimes.base import Library
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, load
 
@@ -27,17 +29,28 @@ _UNKNOWN = Estimate(np.nan, np.nan, np.nan)
 @dataclass(frozen=True)
 class _Entrant:
     encoder: Tokenizer | Library
+    spec: Spec | None  # None if tokexp cannot read it
     new: NDArray[np.intp] | None  # the ids that the baseline lacks; None if either cannot be read
 
 
 def compare(
-    tokenizers: Mapping[str, Any], corpora: Mapping[str, Any], *, reference: str | None = None, seed: int = 0
+    tokenizers: Mapping[str, Any],
+    corpora: Mapping[str, Any],
+    *,
+    reference: str | None = None,
+    seed: int = 0,
+    morphemes: Any = None,
 ) -> Comparison:
     """Measure each tokenizer on each corpus, against the first tokenizer. Both arguments are dicts by name.
 
     A live object of sentencepiece, tokenizers, transformers or tiktoken is run by its own library. With
     line-aligned translations, `reference` names the corpus that the others' premium is measured over.
     `seed` fixes the bootstrap. Each corpus is streamed once.
+
+    `morphemes` is a table of segmented words, such as `{"unkindness": "un+kind+ness"}` or a file with one on
+    each line, or a dict of such tables by corpus. It adds how well token boundaries match morphemes'.
+
+        print(tokexp.compare({"base": base, "new": new}, {"Hindi": "held-out.txt"}))
     """
     seed = whole_number("seed", seed, minimum=0)
     sources = _named("tokenizers", tokenizers, '{"base": base, "extended": new}')
@@ -47,26 +60,42 @@ def compare(
     }
     if reference is not None and (reference := str(reference)) not in streams:
         raise TokexpError(f"reference must name one of the corpora, {list(streams)}, not {reference!r:.80}.")
+    segmented = _segmented(morphemes, streams)
     entrants = _entrants(sources)
+    unk_ids = {name: entrant.spec.unk_id if entrant.spec else None for name, entrant in entrants.items()}
     encoders = {name: entrant.encoder for name, entrant in entrants.items()}
-    tallies = {corpus: tally(encoders, lines, corpus) for corpus, lines in streams.items()}
-    for corpus, counted in tallies.items():
+    usages = {corpus: measure_usage(encoders, unk_ids, lines, corpus) for corpus, lines in streams.items()}
+    for corpus, counted in usages.items():
         if not counted.tokens.iloc[:, 0].any():
             raise TokexpError(f"The baseline makes no token of corpora[{corpus!r}]. Give ordinary text.")
-    aligned = None if reference is None else tallies[reference]
+    aligned = None if reference is None else usages[reference]
     table = pd.DataFrame(
         {"tokenizer": name, "corpus": corpus}
         | _saving(counted.tokens, name, seed)
-        | _measures(counted, name, entrant.new)
+        | _measures(counted, name, entrant)
         | _premium(counted, aligned, name, seed).columns("premium")
-        for corpus, counted in tallies.items()
+        | (morpheme_scores(entrant.encoder, entrant.spec, segmented[corpus]) if corpus in segmented else {})
+        for corpus, counted in usages.items()
         for name, entrant in entrants.items()
     )
-    notes = [note for corpus in tallies for note in _cautions(encoders, tallies, corpus, reference)]
+    table = _without_unfair_savings(table)
+    notes = [note for corpus in usages for note in _cautions(encoders, usages, corpus, reference)]
     for note in notes:
         warn(note)
-    counts = {corpus: counted.tokens for corpus, counted in tallies.items()}
+    counts = {corpus: counted.tokens for corpus, counted in usages.items()}
     return Comparison(judged(table), counts, tuple(notes))
+
+
+def _without_unfair_savings(table: pd.DataFrame) -> pd.DataFrame:
+    """No saving is given where the side with fewer tokens loses more of the text."""
+    extra_loss = table["unknown_share"] - table.groupby("corpus")["unknown_share"].transform(
+        lambda shares: shares.iloc[0]
+    )
+    table.loc[
+        extra_loss * np.sign(table["saving"]) > HARMLESS_SHARE,
+        ["saving", "saving_low", "saving_high", "p_value"],
+    ] = np.nan
+    return table
 
 
 def _named(argument: str, given: Any, example: str) -> dict[str, Any]:
@@ -78,13 +107,21 @@ def _named(argument: str, given: Any, example: str) -> dict[str, Any]:
     return named
 
 
+def _segmented(morphemes: Any, corpora: Collection[str]) -> dict[str, list[list[str]]]:
+    if morphemes is None:
+        return {}
+    if isinstance(morphemes, Mapping) and morphemes and all(str(key) in corpora for key in morphemes):
+        return {str(key): read_segmented(table, f"morphemes[{key!r}]") for key, table in morphemes.items()}
+    return dict.fromkeys(corpora, read_segmented(morphemes, "morphemes"))
+
+
 def _entrants(sources: Mapping[str, Any]) -> dict[str, _Entrant]:
     entrants: dict[str, _Entrant] = {}
     baseline = None
     for name, source in sources.items():
         encoder, spec = _open(name, source)
         baseline = baseline if entrants else spec
-        entrants[name] = _Entrant(encoder, new_ids(spec, baseline) if spec and baseline else None)
+        entrants[name] = _Entrant(encoder, spec, new_ids(spec, baseline) if spec and baseline else None)
     return entrants
 
 
@@ -117,17 +154,22 @@ def _saving(tokens: pd.DataFrame, name: str, seed: int) -> dict[str, Any]:
     }
 
 
-def _measures(counted: Tally, name: str, new: NDArray[np.intp] | None) -> dict[str, Any]:
-    usage = counted.usage[name]
+def _measures(counted: CorpusUsage, name: str, entrant: _Entrant) -> dict[str, Any]:
+    usage, new, spec, characters = counted.usage[name], entrant.new, entrant.spec, counted.characters
+    lost = sum(
+        len(char.encode()) * characters[char] for char in (lost_characters(spec, characters) if spec else ())
+    )
     frequencies, total = usage.frequencies, int(usage.frequencies.sum())
     return {
-        "bytes_per_token": _share(counted.bytes, total),
+        "bytes_per_token": _share(counted.bytes - lost, total),
         "tokens_per_word": _share(total, counted.words),
+        "whole_word_share": _share(usage.whole_words, counted.letter_runs),
         "new_tokens": np.nan if new is None else len(new),
         "new_used_share": np.nan if new is None else _share(np.count_nonzero(frequencies[new]), len(new)),
         "renyi_efficiency": statistics.renyi_efficiency(frequencies, len(frequencies)),
         "round_trip_failures": usage.round_trip_failures,
         "changed_share": usage.changed / len(counted.tokens),
+        "unknown_share": unknown_share(spec, frequencies, characters) if spec else np.nan,
     }
 
 
@@ -135,7 +177,7 @@ def _share(part: float | np.integer, whole: int) -> float:
     return float(part / whole) if whole else np.nan
 
 
-def _premium(counted: Tally, reference: Tally | None, name: str, seed: int) -> Estimate:
+def _premium(counted: CorpusUsage, reference: CorpusUsage | None, name: str, seed: int) -> Estimate:
     if reference is None or not counted.is_aligned_with(reference):
         return _UNKNOWN
     here, there = counted.tokens[name].align(reference.tokens[name], join="inner")
@@ -144,11 +186,11 @@ def _premium(counted: Tally, reference: Tally | None, name: str, seed: int) -> E
 
 def _cautions(
     encoders: Mapping[str, Tokenizer | Library],
-    tallies: Mapping[str, Tally],
+    usages: Mapping[str, CorpusUsage],
     corpus: str,
     reference: str | None,
 ) -> Iterator[str]:
-    counted = tallies[corpus]
+    counted = usages[corpus]
     if len(counted.tokens) < MIN_DOCUMENTS:
         yield (
             f"{corpus!r} has too few documents ({len(counted.tokens)}) for an interval or a test. "
@@ -159,9 +201,9 @@ def _cautions(
             f"{corpus!r} has too few distinct documents ({distinct}). Copies add no evidence, so its "
             f"intervals are too narrow. Give at least {MIN_DOCUMENTS} different ones."
         )
-    if reference is not None and not counted.is_aligned_with(tallies[reference]):
+    if reference is not None and not counted.is_aligned_with(usages[reference]):
         yield (
-            f"{corpus!r} has {counted.lines:,} lines and {reference!r} has {tallies[reference].lines:,}, so "
+            f"{corpus!r} has {counted.lines:,} lines and {reference!r} has {usages[reference].lines:,}, so "
             "they are not aligned and it gets no premium. Give translations of the same lines."
         )
     for name, encoder in encoders.items():

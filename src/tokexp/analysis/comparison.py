@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,8 +11,9 @@ import pandas as pd
 
 from tokexp.analysis.statistics import CONFIDENCE, FEW_DIFFER, holm
 from tokexp.errors import TokexpError
-from tokexp.render import html
-from tokexp.render.numbers import interval_text, number_text
+from tokexp.health.unknowns import HARMLESS_SHARE
+from tokexp.util.numbers import interval_text, number_text
+from tokexp.util.report import Report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +28,7 @@ def judged(table: pd.DataFrame) -> pd.DataFrame:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Report):
     """Tokenizers measured against a baseline.
 
     `table` has a row for each corpus and tokenizer; docs/statistics.md defines its columns. `documents`
@@ -36,6 +38,8 @@ class Comparison:
     table: pd.DataFrame
     documents: Mapping[str, pd.DataFrame]
     notes: tuple[str, ...]
+
+    _LATER_COLUMNS = ("unknown_share", "whole_word_share")
 
     def __add__(self, other: Comparison) -> Comparison:
         """Join the results for different corpora, as when each has its own tokenizers. Holm's is redone."""
@@ -60,7 +64,7 @@ class Comparison:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """A forest plot: each tokenizer's saving on each corpus, with its 95% interval."""
-        from tokexp.render import plots
+        from tokexp.util import plots
 
         # Names read more easily on the axis, where the tokenizers' fit if there is only one corpus.
         legend, axis = ("tokenizer", "corpus") if len(self.documents) > 1 else ("corpus", "tokenizer")
@@ -72,14 +76,18 @@ class Comparison:
 
     def plot_documents(self, corpus: str | None = None, ax: Axes | None = None) -> Axes:
         """How the saving is spread over the documents of one corpus, by default the first."""
-        from tokexp.render import plots
+        from tokexp.util import plots
 
         corpus = next(iter(self.documents)) if corpus is None else corpus
         if not isinstance(corpus, str) or corpus not in self.documents:
             raise TokexpError(f"corpus must be one of {list(self.documents)}, not {corpus!r:.80}.")
         tokens = self.documents[corpus]
         tokens = tokens[tokens[self.baseline] > 0]
-        names = [row["tokenizer"] for row in self._rivals(required=True) if row["corpus"] == corpus]
+        names = [
+            row["tokenizer"]
+            for row in self._rivals(required=True)
+            if row["corpus"] == corpus and pd.notna(row["saving"])
+        ]
         savings = {name: 1 - tokens[name] / tokens[self.baseline] for name in names}
         label = f"tokens saved against {self.baseline} in one document of {corpus}"
         return plots.distributions(savings, label=label, ax=ax)
@@ -91,21 +99,16 @@ class Comparison:
         return rows
 
     def _conclude(self, corpus: str, rivals: list[dict[Any, Any]]) -> str:
-        rows = sorted((row for row in rivals if row["corpus"] == corpus), key=lambda row: row["tokens"])
+        rows = [row for row in rivals if row["corpus"] == corpus]
+        rows.sort(key=lambda row: (row["unknown_share"] > HARMLESS_SHARE, row["tokens"]))
         return f"On {corpus}, against {self.baseline}: {'; '.join(map(_verdict, rows))}."
 
     def _headline(self) -> str:
         return f"Tokens against {self.baseline}; * marks a difference that holds after Holm's correction"
 
-    def _summary(self) -> pd.DataFrame:
+    def _shown(self) -> pd.DataFrame:
         shown = pd.DataFrame(map(_readable, self.table.to_dict("records")))
         return shown.loc[:, (shown != "").any()]
-
-    def __repr__(self) -> str:
-        return "\n".join([self._headline(), *self.notes, self._summary().to_string(index=False)])
-
-    def _repr_html_(self) -> str:
-        return html.report(self._headline(), self.notes, self._summary())
 
 
 def _percent(share: float) -> str:
@@ -116,6 +119,8 @@ def _verdict(row: Mapping[Any, Any]) -> str:
     name, form = row["tokenizer"], _percent(row["saving"])
     if row["changed_share"] == 0:
         return f"{name} gives the same ids"
+    if pd.isna(row["saving"]):
+        return f"{name} cannot be ranked, because the one with fewer tokens loses text"
     if pd.isna(row["p_holm"]):
         return f"{name} has a saving of {form.format(row['saving'])}, on too few documents to judge"
     if not row["significant"] and (changed := round(row["changed_share"] * row["documents"])) <= FEW_DIFFER:
@@ -137,9 +142,12 @@ def _readable(row: Mapping[Any, Any]) -> dict[str, str]:
         "saving (95% interval)": "* " * row["significant"] + interval_text(row, "saving", form),
         "bytes per token": number_text(row["bytes_per_token"], "{:.2f}"),
         "tokens per word": number_text(row["tokens_per_word"], "{:.2f}"),
+        "whole words": number_text(row["whole_word_share"], "{:.0%}"),
+        "morpheme F1": number_text(row.get("morpheme_f1", math.nan), "{:.2f}"),
         "premium": number_text(row["premium"], "{:.2f}×"),
         "new tokens used": used and f"{used} of {row['new_tokens']:,.0f}",
         "Rényi efficiency": number_text(row["renyi_efficiency"], "{:.3f}"),
         "documents changed": number_text(row["changed_share"], "{:.1%}"),
+        "unknown": number_text(row["unknown_share"], _percent(row["unknown_share"])),
         "round-trip failures": f"{row['round_trip_failures']:,}",
     }

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Collection, Sequence
-from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
-from tokexp.analysis.libraries import Library
 from tokexp.encoding import stages
+from tokexp.runtimes.base import Library
 from tokexp.spec import SPACE, USER_DEFINED, Spec
 from tokexp.tokenizer import Tokenizer, encoder_of
+from tokexp.util.forks import cached_property
 
 _CONTEXT_TOKENS = 6
 
@@ -47,8 +47,7 @@ class Examiner:
     @cached_property
     def _added_ids(self) -> set[int]:
         spec = self._tok.spec
-        types = () if spec.sentencepiece is None else spec.sentencepiece.types
-        return {*spec.added_by_id, *(index for index, kind in enumerate(types) if kind == USER_DEFINED)}
+        return {*spec.added_by_id, *spec.ids_of_type(USER_DEFINED)}
 
     def _stage(self, text: str, ours: list[int], theirs: list[int]) -> str:
         """The library's model is given our pre-tokens. If it then agrees, the fault lies before it."""
@@ -84,4 +83,4 @@ def _only(ids: Sequence[int], wanted: Collection[int], unwanted: Collection[int 
 
 
 def _has_pre_tokenizer(spec: Spec) -> bool:
-    return spec.sentencepiece is None and spec.pipeline.get("pre_tokenizer") is not None
+    return spec.pipeline.get("pre_tokenizer") is not None

@@ -1,44 +1,17 @@
-"""A tokenizer's files opened by their own libraries, and tokexp's exports of it to each library."""
+"""A tokenizer's files opened by their own libraries."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import sentencepiece
-import tokenizers
+from tokexp.errors import TokexpError
+from tokexp.formats import example_files, files, hub
+from tokexp.runtimes import RUNTIMES, live
+from tokexp.runtimes.base import Library
+from tokexp.spec import Spec
 
-from tokexp import bytemap
-from tokexp.analysis.libraries import HuggingFace, Library, SentencePiece, Tiktoken, live
-from tokexp.errors import TokexpError, require
-from tokexp.formats import example_files, files, hf_json, hub, rank_file, sentencepiece_model, sources
-from tokexp.spec import RESULT, Spec
-
-LIBRARIES = ("tokenizers", "sentencepiece", "tiktoken")
-_FILE_NAMES = ["tokenizer.json", "*.model", "tokenizer.model.v*", "*.tiktoken"]
-# A few merges out of id order are worth reporting as mismatches. RoBERTa's thousands are its design.
-_STRAY_MERGES = 100
-
-
-def exported(spec: Spec, library: str) -> Library:
-    """`spec` as tokexp writes it for a library. A TokexpError says why the library does not apply."""
-    if library == "tokenizers":
-        return HuggingFace(hf_json.to_tokenizers(spec))
-    if library == "sentencepiece":
-        if spec.sentencepiece is None:
-            raise TokexpError("This tokenizer did not come from a SentencePiece model.")
-        return SentencePiece(sentencepiece_model.to_processor(spec))
-    if spec.kind != "bytes":
-        raise TokexpError("This tokenizer is not byte-level.")
-    if missing := [byte for byte, char in enumerate(bytemap.ALPHABET) if char not in spec.vocab]:
-        raise TokexpError(f"It fails on a byte that has no token, such as {missing[0]:#04x}.")
-    if np.count_nonzero(np.diff(pd.unique(spec.merges[:, RESULT])) < 0) > _STRAY_MERGES:
-        raise TokexpError(
-            "It merges in the order of the ids, and this tokenizer numbers its tokens otherwise."
-        )
-    return Tiktoken(rank_file.to_tiktoken(spec), [token.content for token in spec.added if not token.special])
+_FILE_NAMES = ["tokenizer.json", "*.model", "tokenizer.model.v*", "*.tiktoken", "tekken*.json"]
 
 
 def originals(source: Any, spec: Spec) -> list[Library]:
@@ -55,8 +28,7 @@ def originals(source: Any, spec: Spec) -> list[Library]:
         )
     name = os.fspath(source)
     if name.startswith("example:"):
-        path = example_files.tokenizer_file(name)
-        return [_open(path, example_files.llama_settings(name)[0] if "llama" in name else spec)]
+        return [_open(example_files.tokenizer_file(name), example_files.read(name))]
     found = [_open(path, spec) for path in _files_of(name)]
     if not found:
         raise TokexpError(
@@ -73,20 +45,19 @@ def _files_of(name: str) -> Iterator[Path]:
     if path.is_dir():
         for pattern in _FILE_NAMES:
             yield from sorted(path.glob(pattern))
-    elif path.name not in ("vocab.json", "merges.txt"):  # no library runs these without further settings
+    elif path.name not in (
+        "vocab.json",
+        "merges.txt",
+        "vocab.txt",
+    ):  # no library runs these without further settings
         yield path
 
 
-def _open(path: Path, pattern: str | Spec) -> Library:
+def _open(path: Path, spec: Spec) -> Library:
     data = files.read_bytes(path)
-    if not rank_file.looks_like(data):
-        # Our reader goes first: it refuses the damaged files on which these libraries abort or hang.
-        sources.read(path)
-        with files.library_errors(f"Its own library cannot load {path}. Leave it out of against"):
-            if path.suffix != ".json" and data.startswith(b"\n"):
-                return SentencePiece(sentencepiece.SentencePieceProcessor(model_proto=data))
-            return HuggingFace(tokenizers.Tokenizer.from_file(str(path)))
-    regex = pattern if isinstance(pattern, str) else rank_file.pattern_of(pattern)
-    tiktoken, ranks = require("tiktoken", "examples"), rank_file.parse(data, path)
-    with files.library_errors(f"tiktoken cannot load {path}. Leave it out of against"):
-        return Tiktoken(tiktoken.Encoding(path.name, pat_str=regex, mergeable_ranks=ranks, special_tokens={}))
+    for runtime in RUNTIMES:
+        if (library := runtime.opened(path, data, spec)) is not None:
+            return library
+    raise TokexpError(
+        f"{path} is not a tokenizer.json, a SentencePiece model or a rank file. Leave it out of against."
+    )

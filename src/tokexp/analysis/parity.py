@@ -14,19 +14,20 @@ import numpy as np
 import pandas as pd
 
 from tokexp.analysis import statistics
-from tokexp.analysis.libraries import Library
 from tokexp.analysis.mismatch import Examiner, Mismatch
-from tokexp.analysis.originals import LIBRARIES, exported, originals
-from tokexp.analysis.tally import changed_documents
+from tokexp.analysis.originals import originals
 from tokexp.corpus import chunks, documents
-from tokexp.encoding.batch import TokenBatch
+from tokexp.encoding.batch import TokenBatch, changed_documents
 from tokexp.encoding.encoder import Encoder
 from tokexp.errors import TokexpError, whole_number
-from tokexp.formats.files import gc_paused
-from tokexp.progress import progress
-from tokexp.render import html
-from tokexp.render.numbers import interval_text
+from tokexp.runtimes import runtimes_for
+from tokexp.runtimes.base import Library
 from tokexp.tokenizer import Tokenizer, load
+from tokexp.util import html
+from tokexp.util.memory import gc_paused
+from tokexp.util.numbers import interval_text
+from tokexp.util.progress import progress
+from tokexp.util.report import Report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,7 +38,7 @@ _MISMATCHES_SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Parity:
+class Parity(Report):
     """How far each library agrees with a tokenizer.
 
     `table` has a row for each library and `source` ("export" or "original"): the documents that match
@@ -58,7 +59,7 @@ class Parity:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Speed bars: tokexp's throughput as a multiple of each library's, with 95% intervals."""
-        from tokexp.render import plots
+        from tokexp.util import plots
 
         if self.table["speedup"].isna().all():
             raise TokexpError("Nothing was timed. Run parity again with repeats=5.")
@@ -95,7 +96,7 @@ class Parity:
             notes.append(f"Only {self.timed_characters:,} characters were timed, so start-up costs weigh in.")
         return notes + [f"{library} was not run. {reason}" for library, reason in self.skipped.items()]
 
-    def _summary(self) -> pd.DataFrame:
+    def _shown(self) -> pd.DataFrame:
         rows = self.table.to_dict("records")
         shown = self.table[["library", "source"]].assign(
             matches=[f"{row['matches']:,} of {row['documents']:,}" for row in rows],
@@ -109,15 +110,12 @@ class Parity:
     def _examples(self) -> pd.DataFrame:
         return self.mismatches.drop(columns=["our_id", "their_id"]).head(_MISMATCHES_SHOWN)
 
-    def __repr__(self) -> str:
-        tables = [self._summary()] if self.exact else [self._summary(), self._examples()]
-        return "\n".join(
-            [self._headline(), *self._notes(), *(each.to_string(index=False) for each in tables)]
-        )
+    def _shown_as_text(self) -> list[str]:
+        return [*super()._shown_as_text(), *([] if self.exact else [self._examples().to_string(index=False)])]
 
     def _repr_html_(self) -> str:
         examples = "" if self.exact else html.report("The first mismatches", (), self._examples())
-        return html.report(self._headline(), self._notes(), self._summary()) + examples
+        return super()._repr_html_() + examples
 
 
 @dataclass
@@ -140,6 +138,10 @@ def parity(tok: Any, corpus: Any, *, against: Any = None, repeats: int = 5) -> P
     reading too, give the original as `against`: a path, Hub id, example or live object, or a list of them.
     If `tok` is itself such a source, it is the original. `repeats` rounds of interleaved timings run on the
     corpus's first million characters; 0 skips them.
+
+    `tok` is a Tokenizer or anything that `load` takes, and `corpus` is any corpus.
+
+        print(tokexp.parity("example:mistral", "example:hi"))
     """
     repeats = whole_number("repeats", repeats, minimum=0)
     texts = documents(corpus)
@@ -171,11 +173,12 @@ def parity(tok: Any, corpus: Any, *, against: Any = None, repeats: int = 5) -> P
 def _checks(tok: Tokenizer, source: Any, against: Any) -> tuple[list[_Check], dict[str, str]]:
     libraries: list[tuple[Library, str]] = []
     skipped = {}
-    for name in LIBRARIES:
+    for runtime in runtimes_for(tok.spec):
         try:
-            libraries.append((exported(tok.spec, name), "export"))
+            if (export := runtime.exported(tok.spec)) is not None:
+                libraries.append((export, "export"))
         except TokexpError as reason:
-            skipped[name] = str(reason)
+            skipped[runtime.name] = str(reason)
     found = []
     if against is not None:
         given = against if isinstance(against, list | tuple) else [against]

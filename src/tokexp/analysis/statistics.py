@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # `scipy.stats` loads on first use. That takes over half a second, so `compare` does without it.
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
+from scipy import special
 
 CONFIDENCE = 0.95
 MIN_DOCUMENTS = 30
@@ -54,27 +55,22 @@ def _ratio_and_error(top: Floats, bottom: Floats) -> tuple[Floats, Floats]:
 def _critical_value(top: Floats, bottom: Floats, value: float, seed: int) -> float:
     """How many standard errors a resample's ratio stays within, 95 times in 100; never under Student's."""
 
-    def distance(drawn: NDArray[np.intp], axis: int) -> Floats:
+    def distance(drawn: NDArray[np.intp]) -> Floats:
         ratio, error = _ratio_and_error(top[drawn], bottom[drawn])
         # A resample of documents that all have one ratio has no error to measure a distance in.
         return np.where(error > 1e-12 * abs(ratio), abs(ratio - value) / error, 0.0)
 
+    n, random = len(top), np.random.default_rng(seed)
+    resamples = int(np.clip(_DRAWS // n, _FEWEST_RESAMPLES, _MOST_RESAMPLES))
+    batch = max(1, _DRAWS_AT_ONCE // n)
+    sizes = [min(batch, resamples - done) for done in range(0, resamples, batch)]
     with np.errstate(divide="ignore", invalid="ignore"):
-        resampled = stats.bootstrap(
-            (np.arange(len(top)),),
-            distance,
-            n_resamples=int(np.clip(_DRAWS // len(top), _FEWEST_RESAMPLES, _MOST_RESAMPLES)),
-            batch=max(1, _DRAWS_AT_ONCE // len(top)),
-            confidence_level=CONFIDENCE,
-            alternative="less",
-            method="percentile",
-            rng=np.random.default_rng(seed),
-        )
-    return float(max(resampled.confidence_interval.high, _student(len(top))))
+        distances = np.concatenate([distance(random.integers(0, n, (size, n))) for size in sizes])
+    return float(max(np.quantile(distances, CONFIDENCE), _student(n)))
 
 
 def _student(n: int) -> float:
-    return stats.t.ppf((1 + CONFIDENCE) / 2, n - 1)
+    return special.stdtrit(n - 1, (1 + CONFIDENCE) / 2)
 
 
 def paired_p_value(differences: ArrayLike) -> float:
@@ -89,11 +85,14 @@ def paired_p_value(differences: ArrayLike) -> float:
     if len(differing) < 2:
         return 1.0
     if len(differing) <= FEW_DIFFER:
-        exact = stats.permutation_test((differing,), np.sum, permutation_type="samples", n_resamples=np.inf)
+        exact = scipy.stats.permutation_test(
+            (differing,), np.sum, permutation_type="samples", n_resamples=np.inf
+        )
         return float(exact.pvalue)
     if np.ptp(values) == 0:  # t is undefined; two of the sign patterns are as extreme as this one
         return 2.0 ** (1 - len(values))
-    return float(stats.ttest_1samp(values, 0).pvalue)
+    t = values.mean() / np.sqrt(values.var(ddof=1) / len(values))
+    return float(2 * special.stdtr(len(values) - 1, -abs(t)))
 
 
 def holm(p_values: ArrayLike) -> Floats:
@@ -111,13 +110,13 @@ def timing_ratio(seconds: ArrayLike, reference_seconds: ArrayLike) -> Estimate:
     round cancels the machine's slow drifts.
     """
     logs = np.log(np.asarray(seconds, dtype=np.float64) / np.asarray(reference_seconds, dtype=np.float64))
-    margin = _student(len(logs)) * stats.sem(logs) if len(logs) > 1 else np.nan
+    margin = _student(len(logs)) * scipy.stats.sem(logs) if len(logs) > 1 else np.nan
     return Estimate(*np.exp(logs.mean() + np.array([0, -margin, margin])).tolist())
 
 
 def rate_interval(successes: int, trials: int) -> Estimate:
     """A share with its exact (Clopper-Pearson) interval."""
-    low, high = stats.binomtest(successes, trials).proportion_ci(CONFIDENCE, method="exact")
+    low, high = scipy.stats.binomtest(successes, trials).proportion_ci(CONFIDENCE, method="exact")
     return Estimate(successes / trials, float(low), float(high))
 
 

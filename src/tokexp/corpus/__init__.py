@@ -1,9 +1,11 @@
 """Streams of documents from files, tables and Python objects, and the means to work through them in parts."""
 
-from tokexp.corpus.chunking import chunks, map_chunks
-from tokexp.corpus.reading import Corpus, aligned_documents, describe, documents, read_words, train_test_split
+from tokexp.corpus.chunking import CHUNK_CHARACTERS, chunks, map_chunks
+from tokexp.corpus.reading import Corpus, aligned_documents, describe, documents, train_test_split
+from tokexp.corpus.words import read_words
 
 __all__ = [
+    "CHUNK_CHARACTERS",
     "Corpus",
     "aligned_documents",
     "chunks",

@@ -17,12 +17,16 @@ Shared = TypeVar("Shared")
 Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")
 
+# The size of a chunk wherever it changes no result. It is large enough to hide the cost of a Python call or
+# of a trip to a worker, and small enough that a few chunks for each core fit in memory.
+CHUNK_CHARACTERS = 1 << 20
+
 _KEPT = 2  # how many shared values a worker keeps
 _received: dict[str, Any] = {}  # on a worker: shared values by digest, oldest first
 _receiving = threading.Lock()
 
 
-def chunks(documents: Iterable[str], size: int) -> Iterator[list[str]]:
+def chunks(documents: Iterable[str], size: int = CHUNK_CHARACTERS) -> Iterator[list[str]]:
     """Lists of whole documents, each closed once it reaches `size` characters, counting one per line end."""
     chunk: list[str] = []
     filled = 0

@@ -1,90 +1,145 @@
-"""The text column of a table, whatever holds the table."""
+"""Which field of a table holds the text, whatever holds the table."""
 
-import math
-import reprlib
-import sys
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from tokexp.errors import TokexpError
+from tokexp.corpus import fields
+from tokexp.corpus.fields import EVERY_KEY, SAMPLE_ROWS, Field
+from tokexp.errors import TokexpError, warn
 
-SAMPLE_ROWS = 200  # how many rows show which columns hold text
+_LISTED = 30  # how many names an error shows
+_LABEL = re.compile(r"(.*[_ ])?(id|uuid|guid|hash|url|version)|source|lang(uage)?|split|date", re.IGNORECASE)
+_METADATA = re.compile(r"_?meta(data)?|tags", re.IGNORECASE)
 
 
 def matches(names: Sequence[Any], column: str | None) -> list[int]:
-    """The places of the columns called `column`, or "text". An exact spelling wins over other cases."""
+    """The indexes of the names that are `column`, or "text". An exact spelling wins over other cases."""
     wanted = "text" if column is None else column
-    exact = [place for place, name in enumerate(names) if str(name) == wanted]
+    exact = [index for index, name in enumerate(names) if str(name) == wanted]
     loose = wanted.strip().casefold()
-    return exact or [place for place, name in enumerate(names) if str(name).strip().casefold() == loose]
+    return exact or [index for index, name in enumerate(names) if str(name).strip().casefold() == loose]
 
 
-def choose(names: Sequence[Any], amounts: Sequence[int], column: str | None, where: str) -> int:
-    """The place of the text column. `amounts` says how much text a sample of each column holds."""
-    found, texts = matches(names, column), [place for place, amount in enumerate(amounts) if amount]
-    if not found and column is None and len(texts) == 1:
-        return texts[0]
-    if len(found) == 1:
-        return found[0]
-    listed = ", ".join(repr(str(name)[:60]) for name in names[:30]) or "none"
-    problem = f"{where} has {'several columns' if found else 'no column'} called {column or 'text'!r}"
-    likeliest = str(names[max(texts, key=amounts.__getitem__)])[:60] if texts else "..."
-    advice = f"Choose one with tokexp.Corpus(source, column={likeliest!r})."
-    raise TokexpError(f"{problem}. Its columns are {listed}. {'Rename one.' if found else advice}")
+def choose(found: Sequence[Field], column: str | None, where: str) -> Field:
+    """The field that `column` names, else the one called "text", else the one that plainly is the text."""
+    wanted = "text" if column is None else column
+    named = [found[index] for index in matches([field.name for field in found], column)]
+    if len(named) > 1:
+        raise TokexpError(f"{where} has several columns called {wanted!r}. {_listed(found)} Rename one.")
+    if named:
+        return named[0]
+    if by_wildcard := _by_wildcard(found, wanted):
+        return by_wildcard
+    # The name may be that of a group of fields, as "messages" is of messages.role and messages.content.
+    inside = [field for field in found if field.name.casefold().startswith(f"{wanted.casefold()}.")]
+    candidates = inside or found
+    with_text = [field for field in candidates if field.amount]
+    if (inside or column is None) and (chosen := _evident(with_text)):
+        if _LABEL.fullmatch(str(chosen.keys[-1])) and not chosen.is_prose:
+            warn(
+                f"{where}: only {chosen.name!r} holds text, so it was taken as the documents. "
+                f"If that is right, say so with tokexp.Corpus(source, column={chosen.name!r})."
+            )
+        return chosen
+    problem = f"has fields nested in {wanted!r}" if inside else f"has no column called {wanted!r}"
+    advice = f"Choose one with tokexp.Corpus(source, column={_likeliest(with_text)[:200]!r})."
+    raise TokexpError(f"{where} {problem}. {_listed(candidates)} {advice}")
 
 
-def amount_of_text(cells: Iterable[Any]) -> int:
-    """The characters in some cells, plus one for each str, since an empty one also marks a text column."""
-    return sum(len(cell) + 1 for cell in cells if isinstance(cell, str))
+def _listed(found: Sequence[Field]) -> str:
+    shown = found if len(found) <= _LISTED else sorted(found, key=lambda field: -field.amount)[:_LISTED]
+    names = ", ".join(repr(field.name[:60]) for field in shown) or "none"
+    more = f" and {len(found) - _LISTED:,} more" if len(found) > _LISTED else ""
+    nested = any(len(field.keys) > 1 for field in found)
+    wildcard = f" In a nested name, {EVERY_KEY} stands for every key." if nested else ""
+    return f"Its columns are {names}{more}.{wildcard}"
 
 
-def from_cells(cells: Iterable[Any], where: str) -> Iterator[str]:
+def _likeliest(with_text: Sequence[Field]) -> str:
+    if not with_text:
+        return "..."
+    return max(with_text, key=lambda field: (not _LABEL.fullmatch(str(field.keys[-1])), field.amount)).name
+
+
+def _by_wildcard(found: Sequence[Field], wanted: str) -> Field | None:
+    """For "translation.*", a field that stands for translation.en, translation.hi and the like."""
+    steps = wanted.split(".")
+    for field in found:
+        if EVERY_KEY in steps and len(field.keys) == len(steps):
+            pairs = list(zip(steps, field.keys, strict=True))
+            if all(step in (EVERY_KEY, str(key)) for step, key in pairs):
+                return replace(field, keys=tuple(step if step == EVERY_KEY else key for step, key in pairs))
+    return None
+
+
+def _evident(with_text: Sequence[Field]) -> Field | None:
+    """The field that no other could be meant instead of, if there is one."""
+    if len(with_text) == 1:
+        return with_text[0]
+    if chats := [field for field in with_text if field.is_chat]:
+        rivals = [field for field in with_text if field.is_prose and field.index != chats[0].index]
+        outweighed = any(field.amount > chats[0].amount for field in rivals)
+        return chats[0] if len(chats) == 1 and not outweighed else None
+    flat = [field for field in with_text if len(field.keys) == 1]
+    if len(flat) != 1 or _LABEL.fullmatch(flat[0].name):
+        return None
+    # One plain column beside nested ones is the text if they only describe it.
+    nested = [field for field in with_text if len(field.keys) > 1]
+    rest = sum(field.amount for field in nested if not _METADATA.fullmatch(str(field.keys[0])))
+    return flat[0] if not rest or (flat[0].is_prose and flat[0].amount > 2 * rest) else None
+
+
+def from_cells(cells: Iterable[Any], field: Field, where: str) -> Iterator[str]:
+    """The texts of the cells of the column that holds `field`."""
+    inner = field.keys[1:]
     for number, cell in enumerate(cells):
-        yield cell if type(cell) is str else _text(cell, f"{where} {number}")
+        if type(cell) is str and not inner:
+            yield cell
+        else:
+            yield from fields.texts(cell, inner, f"{where}, column {field.keys[0]!r}, row {number}")
 
 
-def from_frame(frame: Any, column: str | None, where: str) -> Iterator[str]:
-    amounts = [amount_of_text(cells.dropna().head(SAMPLE_ROWS)) for _, cells in frame.items()]
-    place = choose(list(frame.columns), amounts, column, f"{where} (a DataFrame)")
-    return from_cells(frame.iloc[:, place], f"{where}, column {frame.columns[place]!r}, row")
+def in_one_column(field: Field, where: str) -> Field:
+    """A table that is stored by columns is read one column at a time."""
+    if field.keys[0] == EVERY_KEY:
+        raise TokexpError(f"{where}: column={field.name!r} must start with the name of one column.")
+    return field
+
+
+def from_frame(frame: Any, column: str | None, name: str) -> Iterator[str]:
+    where = f"{name} (a DataFrame)"
+    found = fields.survey((key, cells.dropna().head(SAMPLE_ROWS)) for key, cells in frame.items())
+    field = in_one_column(choose(found, column, where), where)
+    return from_cells(frame.iloc[:, field.index], field, name)
 
 
 def from_records(records: Iterator[tuple[int, Any]], column: str | None, where: str) -> Iterator[str]:
-    """The texts of numbered dicts, such as JSON Lines or a data set's rows. A bare string is its own text."""
+    """The texts of numbered records, such as JSON Lines or a data set's rows. A str is its own text."""
     head = list(islice(records, SAMPLE_ROWS))
-    rows = [record for _, record in head if isinstance(record, Mapping)]
-    names = list(dict.fromkeys(chain.from_iterable(rows)))
-    amounts = [amount_of_text(row.get(name) for row in rows) for name in names]
-    key = names[choose(names, amounts, column, where.rpartition(",")[0])] if names else column or "text"
+    cells: dict[Any, list[Any]] = {}
+    for _, record in head:
+        for row in record[:SAMPLE_ROWS] if fields.is_list(record) else [record]:
+            for key, cell in row.items() if isinstance(row, Mapping) else ():
+                cells.setdefault(key, []).append(cell)
+    keys: tuple[Any, ...] = (column or "text",)
+    if cells:
+        keys = choose(fields.survey(cells.items()), column, where.rpartition(",")[0]).keys
     for number, record in chain(head, records):
-        cell = record
-        if isinstance(record, Mapping):
-            if record and key not in record:
+        if type(record) is dict and type(text := record.get(keys[0])) is str and len(keys) == 1:
+            found = [text]  # the usual record, which needs no walk
+        elif isinstance(record, Mapping) or (cells and fields.is_list(record)):
+            found = fields.texts(record, keys, f"{where} {number}")
+        else:
+            found = [fields.as_text(record, f"{where} {number}")]
+        for text in found:
+            try:
+                text.encode()  # JSON can spell half a character, and later no one could say which record did
+            except UnicodeEncodeError as error:
                 raise TokexpError(
-                    f"{where} {number} has no {key!r}, only {reprlib.repr(list(record))}. "
-                    "Give every record the same text field."
-                )
-            cell = record.get(key)
-        text = cell if type(cell) is str else _text(cell, f"{where} {number}")
-        try:
-            text.encode()  # JSON can spell half a character, and later no one could say which record did
-        except UnicodeEncodeError as error:
-            raise TokexpError(
-                f"{where} {number} holds the lone surrogate {text[error.start]!r}, half of a character such "
-                "as an emoji. Mend or remove the record."
-            ) from None
-        yield text
-
-
-def _text(cell: Any, where: str) -> str:
-    """A cell that is not a plain str: a missing value is an empty document, and the rest is no text."""
-    if isinstance(cell, str):
-        return str.__str__(cell)
-    missing = getattr(sys.modules.get("pandas"), "NA", None)
-    if cell is None or cell is missing or (isinstance(cell, float) and math.isnan(cell)):
-        return ""
-    raise TokexpError(
-        f"{where} is not text but {type(cell).__name__}: {reprlib.repr(cell)}. Make each document a str, or "
-        "choose a table's text column with tokexp.Corpus(source, column=...)."
-    )
+                    f"{where} {number} holds the lone surrogate {text[error.start]!r}, half of a character "
+                    "such as an emoji. Mend or remove the record."
+                ) from None
+            yield text

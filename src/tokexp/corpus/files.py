@@ -2,28 +2,29 @@
 
 import codecs
 import io
-import json
 import lzma
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from tokexp.corpus import columns, delimited, paths
-from tokexp.errors import TokexpError
+from tokexp.corpus import delimited, json_records, parquet, paths
+from tokexp.errors import TokexpError, warn
 
-MAX_LINE_CHARS = 100_000_000
+MAX_LINE_CHARS = 100_000_000  # also of a file that is one document
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 # UTF-16 without its byte-order mark is often valid UTF-8: a NUL beside a line's end, or after each letter.
 _UTF_16 = re.compile(r"^\x00|\x00[\r\n]|(?:[^\x00]\x00){4}")
 _UNREAD = {".arrow", ".docx", ".feather", ".ods", ".pdf", ".tar", ".tgz", ".xls", ".xlsx", ".zip"}
+_SERIALISED = re.compile(r"""\[?\{\s*(["'])\w+\1\s*:""")  # a record as JSON or Python prints it
+_BINARY_BYTES = 8_000  # as in Git, a file is binary if this many of its first bytes include a NUL
 
 
-def read(path: Path, column: str | None, encoding: str) -> Iterator[str]:
-    """Stream a file's documents, the empty ones too. A name that tells no format means plain text."""
+def read(path: Path, column: str | None, encoding: str, documents: str | None) -> Iterator[str]:
+    """Stream a file's documents, the empty ones too. The options are those of `Corpus`."""
     suffix = paths.suffix_of(path)
     form = paths.FORMATS.get(suffix, "text")
     if suffix in _UNREAD:
@@ -31,18 +32,38 @@ def read(path: Path, column: str | None, encoding: str) -> Iterator[str]:
             f"{path}: tokexp reads no {suffix} files. Unpack it, or save it as text, CSV or Parquet."
         )
     lines = partial(_lines, path, encoding)
-    try:
+    with _reported(path, encoding):
         with path.open("rb") as file:
             if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
                 raise TokexpError(f"{path} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
-        if form == "parquet":
-            yield from _parquet(path, column)
-        elif form == "jsonl":
-            yield from _json(lines(), column, path)
-        elif form == "text":
+        if form == "parquet" or parquet.is_parquet(path):
+            if documents:
+                raise TokexpError(f"{path} is Parquet, not text. Leave out documents={documents!r}.")
+            yield from _checked_cells(parquet.read(path, column), column, path)
+        elif documents == "files":
+            yield _whole(lines(), path)
+        elif not documents and (form == "jsonl" or json_records.is_json(lines())):
+            yield from _checked_cells(json_records.read(lines(), column, str(path)), column, path)
+        elif documents == "lines" or form == "text":
             yield from (line.rstrip("\r\n") for line in lines())
         else:
-            yield from delimited.read(lines, form == "tsv", column, str(path))
+            yield from _checked_cells(delimited.read(lines, form == "tsv", column, str(path)), column, path)
+
+
+def is_binary(path: Path, encoding: str) -> bool:
+    """Whether a file is an image, an archive, compiled code or the like."""
+    if paths.suffix_of(path) in _UNREAD:
+        return True
+    if b"\0" in "a".encode(encoding):  # UTF-16 and UTF-32 have NUL bytes in any text
+        return False
+    with _reported(path, encoding), _open(path) as file:
+        return b"\0" in file.read(_BINARY_BYTES)
+
+
+@contextmanager
+def _reported(path: Path, encoding: str) -> Iterator[None]:
+    try:
+        yield
     except UnicodeError as error:
         raise TokexpError(
             f"{path} is not {encoding.upper()} text ({error}). Save it as UTF-8, or name its encoding: "
@@ -79,65 +100,26 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
             yield line
 
 
-def _json(lines: Iterator[str], column: str | None, path: Path) -> Iterator[str]:
-    """A record on each line, or one array of them all."""
-    numbered = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
-    if (first := next(numbered, None)) is None:
-        return iter(())
-    if first[1].lstrip().startswith("["):
-        array = _parsed(_whole(chain([first[1]], lines), path), first[0], path)
-        return columns.from_records(enumerate(array), column, f"{path}, item")
-    records = ((number, _parsed(line.rstrip(), number, path)) for number, line in chain([first], numbered))
-    return columns.from_records(records, column, f"{path}, line")
-
-
-def _whole(lines: Iterable[str], path: Path) -> str:
-    text = io.StringIO()
+def _whole(lines: Iterator[str], path: Path) -> str:
+    text = io.StringIO(newline=None)  # turns each line end into \n, so a Windows checkout gives the same text
     for line in lines:
         text.write(line)
         if text.tell() > MAX_LINE_CHARS:
             raise TokexpError(
-                f"{path} is a JSON array of more than {MAX_LINE_CHARS:,} characters, tokexp's limit. "
-                "Save it as JSON Lines, with one record on each line, which may be of any size."
+                f"{path} has more than {MAX_LINE_CHARS:,} characters, tokexp's limit for one document. "
+                "Split it, or leave out documents='files'."
             )
     return text.getvalue()
 
 
-def _parsed(text: str, first_line: int, path: Path) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        line, cause = first_line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
-        raise TokexpError(
-            f"{path}, line {line} is not valid JSON ({cause}). Mend it: the file must hold one record on "
-            "each line, or one array of records."
-        ) from None
-
-
-def _parquet(path: Path, column: str | None) -> Iterator[str]:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    try:
-        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            names = file.schema_arrow.names
-            chosen = names[columns.choose(names, _amounts_of_text(file), column, str(path))]
-            batches = file.iter_batches(batch_size=1024, columns=[chosen])
-            cells = (cell for batch in batches for cell in batch.column(0).to_pylist())
-            yield from columns.from_cells(cells, f"{path}, column {chosen!r}, row")
-    except pa.ArrowException as error:
-        raise TokexpError(
-            f"{path} is not a whole Parquet file ({error}). Unpack it, or fetch it again."
-        ) from error
-
-
-def _amounts_of_text(file: Any) -> list[int]:
-    """For each column of a Parquet file, 0 unless its type is text, and else more the more it holds."""
-    import pyarrow as pa
-
-    schema, strings = file.schema_arrow, (pa.string(), pa.large_string(), pa.string_view())
-    kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in schema.types]
-    texts = [name for name, kind in zip(schema.names, kinds, strict=True) if kind in strings]
-    head = next(file.iter_batches(batch_size=columns.SAMPLE_ROWS, columns=texts), None)
-    sample = {} if head is None else head.to_pydict()
-    return [1 + columns.amount_of_text(sample.get(name, ())) if name in texts else 0 for name in schema.names]
+def _checked_cells(cells: Iterator[str], column: str | None, path: Path) -> Iterator[str]:
+    """A table's cells, with a warning if the column that we chose holds records and not text."""
+    for cell in cells:
+        if column is None and _SERIALISED.match(cell):
+            warn(
+                f"{path}: the cells hold records such as {cell[:60]!r}, which were read as text, brackets "
+                "and all. Save them as nested records, or name the column if this is meant."
+            )
+        yield cell
+        if cell:
+            yield from cells

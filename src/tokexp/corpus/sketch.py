@@ -63,5 +63,6 @@ class Sketch:
 
 
 def _hash(document: str) -> int:
-    # The CRC is quick and spreads evenly; the length below it keeps collisions rare in a billion documents.
+    # The upper 32 bits are a CRC, which is quick and spreads evenly. The lower ones hold the length, since
+    # among a billion documents many would share a CRC.
     return zlib.crc32(document.encode(errors="surrogatepass")) << 32 | len(document)

@@ -15,13 +15,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokexp.corpus.parquet import COUNTS_KEY, holds_counts
 from tokexp.corpus.sketch import Sketch
-from tokexp.counting.cutter import SPLITS, Cutter
+from tokexp.counting.cutter import Cutter, fingerprint_of
+from tokexp.counting.splits import SPLITS
 from tokexp.counting.tally import Tally
 from tokexp.encoding.batch import Pieces
 from tokexp.errors import TokexpError, true_or_false
-from tokexp.formats import atomic
-from tokexp.render import html
+from tokexp.util import atomic
+from tokexp.util.report import BriefReport
 
 FORMAT_VERSION = 1
 MAX_TOTAL = 1e30
@@ -34,7 +36,7 @@ _HEADER = {"split": str, "fingerprint": str, "corpus": str, "sketch": str, "exac
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Counts:
+class Counts(BriefReport):
     """How often each pre-token occurs. `tokexp.count` makes them; `extend` takes them in place of a corpus.
 
     They mix by arithmetic: `hindi + 3 * tamil`, or for equal shares `hindi + tamil * (hindi.total /
@@ -67,7 +69,7 @@ class Counts:
         return self._arrow().sort_by([("count", "descending"), ("pre_token", "ascending")]).to_pandas()
 
     def __eq__(self, other: object) -> bool:
-        """The same cut and the same count for each pre-token, whichever corpus they came from."""
+        """The same splitter and the same count for each pre-token, whichever corpus they came from."""
         return (
             isinstance(other, Counts)
             and self.fingerprint == other.fingerprint
@@ -91,7 +93,7 @@ class Counts:
         )
 
     def __radd__(self, other: int) -> Counts:
-        return self if other == 0 else NotImplemented  # where `sum` starts
+        return self if other == 0 else NotImplemented  # `sum` starts from 0
 
     def __mul__(self, weight: float) -> Counts:
         weights = self.tally.weights * self._checked(weight)
@@ -106,28 +108,31 @@ class Counts:
         return self * (1 / self._checked(weight))
 
     def cut_by(self, cutter: Cutter) -> Tally:
-        """The tally that `cutter` would have counted. Only whole words can be recovered, from phrases."""
-        if self.fingerprint == cutter.fingerprint:
-            return self.tally
-        if self.fingerprint != Cutter(cutter.spec, self.split).fingerprint:
+        """The tally that `cutter` would have counted, where these counts can give it."""
+        if (tally := cutter.adapted(self.tally, self.split, self.fingerprint)) is not None:
+            return tally
+        runtime = f', runtime="{cutter.runtime}"' if cutter.runtime else ""
+        again = f'tokexp.count(base, corpus, split="{cutter.split}"{runtime})'
+        if self.fingerprint == fingerprint_of(cutter.spec, self.split, cutter.runtime):
             raise TokexpError(
-                f"The counts of {self.corpus} were cut by another normalizer or pre-tokenizer than that of "
-                f'{cutter.spec.name}. Count again: tokexp.count(base, corpus, split="{cutter.split}").'
+                f'The counts of {self.corpus} were cut with split="{self.split}". Pass that split here too, '
+                f"or count again: {again}."
             )
-        if self.split == "phrases" and cutter.fingerprint == Cutter(cutter.spec, "marks").fingerprint:
-            return cutter.narrowed(self.tally, ())
         raise TokexpError(
-            f'The counts of {self.corpus} were cut with split="{self.split}". Pass that split here too, or '
-            f'count again: tokexp.count(base, corpus, split="{cutter.split}").'
+            f"The counts of {self.corpus} were cut by another normalizer or pre-tokenizer than this edit of "
+            f"{cutter.spec.name} uses. Count again: {again}."
         )
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write one Parquet file, all or nothing."""
+        """Write one Parquet file at `path`, all or nothing. Only `overwrite=True` replaces an existing one.
+
+        Returns the path: `counts.save("hindi.parquet")`.
+        """
         path = atomic.as_path(path, "path")
         if not true_or_false("overwrite", overwrite) and path.exists():
             raise TokexpError(f"{path} exists already. Pass overwrite=True to replace it.")
         header = {name: getattr(self, name) for name in _HEADER} | {"sketch": self.sketch.to_json()}
-        metadata = {"tokexp": json.dumps({"format_version": FORMAT_VERSION, **header})}
+        metadata = {COUNTS_KEY: json.dumps({"format_version": FORMAT_VERSION, **header})}
         packed = pa.BufferOutputStream()
         pq.write_table(self._arrow().replace_schema_metadata(metadata), packed, write_page_checksum=True)
         atomic.write_file(path, packed.getvalue().to_pybytes())
@@ -135,7 +140,7 @@ class Counts:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Counts:
-        """Read what `save` wrote."""
+        """Read the file that `save` wrote at `path`: `tokexp.Counts.load("hindi.parquet")`."""
         path = atomic.as_path(path, "path")
         try:
             with open(path, "rb") as stream:
@@ -149,16 +154,19 @@ class Counts:
             ) from None
         return cls(tally, **header)
 
-    def __repr__(self) -> str:
+    def _headline(self) -> str:
         sampled = "" if self.exact else ", rare ones sampled"
         return (
-            f'<Counts of {self.corpus}, split="{self.split}": {self.total:,.10g} pre-tokens, '
-            f"{len(self):,} distinct{sampled}>"
+            f'Counts of {self.corpus}, split="{self.split}": {self.total:,.10g} pre-tokens, '
+            f"{len(self):,} distinct{sampled}"
         )
 
-    def _repr_html_(self) -> str:
+    def _shown(self) -> pd.DataFrame:
         top = self.table.head(10)
-        return html.report(repr(self)[1:-1], table=top.assign(pre_token=top["pre_token"].map(repr)))
+        return top.assign(pre_token=top["pre_token"].map(repr))
+
+    def __repr__(self) -> str:
+        return f"<{self._headline()}>"  # counts are also a value, which shows up inside lists and messages
 
     def _checked(self, weight: Any) -> float:
         if isinstance(weight, bool) or not isinstance(weight, Real) or not 1e-15 <= float(weight) <= 1e15:
@@ -172,18 +180,15 @@ class Counts:
 
 
 def as_counts(corpus: Any) -> Counts | None:
-    """The counts that `corpus` is or names. Read as a corpus, their file would give each pre-token once."""
-    if isinstance(corpus, str | os.PathLike) and os.path.isfile(corpus):
-        try:
-            metadata = pq.read_schema(corpus).metadata
-        except (OSError, pa.ArrowException):  # no Parquet file, which the corpus reader will judge
-            return None
-        return Counts.load(corpus) if b"tokexp" in (metadata or {}) else None
+    """The counts that `corpus` is or names. For any other corpus it is None."""
+    if isinstance(corpus, str | os.PathLike):
+        path = os.path.expanduser(corpus) if "\0" not in os.fspath(corpus) else ""
+        return Counts.load(path) if os.path.isfile(path) and holds_counts(Path(path)) else None
     return corpus if isinstance(corpus, Counts) else None
 
 
 def _read_header(file: pq.ParquetFile) -> dict[str, Any]:
-    header = json.loads((file.schema_arrow.metadata or {}).get(b"tokexp", b"null"))
+    header = json.loads((file.schema_arrow.metadata or {}).get(COUNTS_KEY, b"null"))
     version = header.get("format_version") if isinstance(header, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise ValueError(f"it has format version {version}, which needs a newer tokexp")

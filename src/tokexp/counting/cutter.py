@@ -1,24 +1,22 @@
-"""What `split` means: the pre-tokenizer that it gives, and the cuts that training may not cross."""
+"""Cutting text for counting: the cuts that training may not cross."""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tokexp.counting.splits import recut
 from tokexp.counting.tally import Tally
-from tokexp.encoding import stages
 from tokexp.encoding.batch import Pieces
 from tokexp.encoding.encoder import Encoder
-from tokexp.encoding.patterns import Cut, cut_of, with_cut
-from tokexp.encoding.splitter import split_texts
+from tokexp.encoding.fast.splitter import split_texts
+from tokexp.encoding.patterns import SplitRule, rule_of, with_rule
+from tokexp.encoding.scripts import EVERY_SCRIPT, main_scripts
 from tokexp.errors import TokexpError
-from tokexp.spec import RIGHT, SPACE, Spec
-
-SPLITS = ("keep", "marks", "phrases")
-EVERY_SCRIPT = ("Letter",)  # a Unicode property, as scripts are
+from tokexp.spec import SPACE, Spec
+from tokexp.util.forks import cached_property
 
 # Saved counts hold a digest of how this text is cut, so changing it needs a new format version.
 _PROBE = [
@@ -27,99 +25,97 @@ _PROBE = [
 ]
 
 
-def checked_split(split: Any) -> str:
-    if not isinstance(split, str) or split not in SPLITS:
-        raise TokexpError(f'split must be "keep", "marks" or "phrases", not {split!r}.')
-    return split
-
-
-def recut(spec: Spec, split: str, scripts: Sequence[str] = ()) -> Spec:
-    """`spec` with the pre-tokenizer that `split` asks for. Phrases join the words of `scripts`.
-
-    What an earlier edit lifted stays lifted.
-    """
-    if checked_split(split) == "keep":
-        return spec
-    if spec.kind != "bytes":
-        return _with_spaces_joined(spec) if split == "phrases" else spec
-    cut = cut_of(spec)
-    if cut is None:
-        raise TokexpError(
-            f'split="{split}" rewrites the GPT-2, Llama 3, Qwen and o200k patterns, but {spec.name} cuts '
-            'text in another way. Use split="keep".'
-        )
-    joined = sorted({*cut.phrase_scripts, *(scripts if split == "phrases" else ())})
-    lifted = replace(cut, marks=True, phrase_scripts=tuple(joined))
-    return spec if lifted == cut else with_cut(spec, lifted)
-
-
-def _with_spaces_joined(spec: Spec) -> Spec:
-    """A character-level tokenizer has no regex. At most, its Metaspace stage cuts before each word."""
-    stage = spec.pipeline.get("pre_tokenizer")
-    if stage and stage.get("type") == "Metaspace" and stage.get("split", True):
-        # Without those cuts, an old merge that reaches across a space would start to apply.
-        starts_word = np.array([(token or "").startswith(stage["replacement"]) for token in spec.tokens])
-        if not starts_word[spec.merges[:, RIGHT]].any():
-            spec = replace(spec, pipeline={**spec.pipeline, "pre_tokenizer": {**stage, "split": False}})
-    if len(stages.pre_tokenize(spec, "a b")) > 1:
-        raise TokexpError(
-            f'split="phrases" cannot join words in {spec.name}, whose pre-tokenizer must cut at spaces. '
-            'Use split="keep".'
-        )
-    return _with_inner_spaces_decoded(spec)
-
-
-def _with_inner_spaces_decoded(spec: Spec) -> Spec:
-    """The Metaspace decoder drops every space of a text's first token. Give it one that drops only one."""
-    steps, ending = stages.steps_of(spec.pipeline.get("decoder")), []
-    for place, step in enumerate(steps):
-        if step["type"] == "Metaspace":
-            steps[place] = {"type": "Replace", "pattern": {"String": step["replacement"]}, "content": " "}
-            prepended = int(step.get("prepend_scheme") != "never")
-            ending = [{"type": "Fuse"}, {"type": "Strip", "content": " ", "start": prepended, "stop": 0}]
-    decoder = {"type": "Sequence", "decoders": steps + ending}
-    return replace(spec, pipeline={**spec.pipeline, "decoder": decoder}) if ending else spec
-
-
 @dataclass(frozen=True)
 class Cutter:
-    """Cuts normalised text for counting. Phrases join words of every script: training picks its own later.
+    """Cuts normalised text for counting. It lifts every script: training picks its own later.
 
     SentencePiece has no pre-tokenizer, so its text is cut as GPT-2 would with marks kept. Its `▁` is counted
-    as a space.
+    as a space. WordPiece's words are counted with a space in front.
     """
 
     spec: Spec
     split: str
+    runtime: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cutter, (self.spec, self.split)  # a worker builds its own splitter
+        return Cutter, (self.spec, self.split, self.runtime)  # a worker builds its own splitter
+
+    @cached_property
+    def _widest(self) -> Spec:
+        return recut(self.spec, self.split, runtime=self.runtime)
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder(recut(self.spec, self.split, EVERY_SCRIPT))
+        return Encoder(self._widest)
 
     @cached_property
     def fingerprint(self) -> str:
         """Equal for tokenizers that normalise and cut alike, whatever their vocabularies and file formats."""
-        return hashlib.sha256(b"\xff".join(self.pieces(_PROBE).tolist())).hexdigest()[:16]
+        rule = rule_of(self._widest)
+        # The probe has only a few scripts, so it cannot show which ones a regex lifts.
+        parts = [*self.pieces(_PROBE).tolist(), *map(str.encode, rule.mark_scripts if rule else ())]
+        return hashlib.sha256(b"\xff".join(parts)).hexdigest()[:16]
 
     def pieces(self, texts: Sequence[str]) -> Pieces:
         pieces = self._encoder.pre_tokens(texts)
-        if self.spec.kind == "bytes":
+        if self.spec.rules.byte_level:
             return pieces
+        if self.spec.rules.marks_word_starts:
+            return Pieces.from_bytes(b" " + piece for piece in pieces.tolist())
         segments = Pieces.from_bytes(segment.replace(SPACE.encode(), b" ") for segment in pieces.tolist())
-        return self._split(segments, EVERY_SCRIPT if self.split == "phrases" else ())
+        return self._split(segments, SplitRule("gpt2", True, EVERY_SCRIPT if self.split == "phrases" else ()))
 
-    def narrowed(self, phrases: Tally, scripts: Sequence[str]) -> Tally:
-        """Counted phrases cut again, so that only the words of `scripts` stay joined."""
-        return Tally.sum([part.cut_at(self._split(part.pieces, scripts).offsets) for part in phrases.parts()])
+    def adapted(self, tally: Tally, split: str, fingerprint: str) -> Tally | None:
+        """A tally that was counted under `split`, as this cutter would have counted it. None if it cannot be.
 
-    def _split(self, pieces: Pieces, scripts: Sequence[str]) -> Pieces:
-        cut = cut_of(self.spec) or Cut("gpt2")
-        texts = map(bytes.decode, pieces.tolist())
-        data, offsets = split_texts(replace(cut, marks=True, phrase_scripts=tuple(scripts)), texts)
-        if self.spec.sentencepiece is not None and self.spec.sentencepiece.whitespace_as_suffix:
+        Whole words can be recovered from phrases, and a lifted base's cuts from those that lifted it.
+        """
+        if fingerprint == self.fingerprint or self._counted_with_exemptions(tally, fingerprint):
+            return tally
+        rule = rule_of(self._widest)
+        is_lifted = rule is not None and rule.lifted
+        if not (is_lifted or self.fingerprint == fingerprint_of(self._widest, "marks")):
+            return None
+        is_coarser = split != "keep" and fingerprint == fingerprint_of(self._widest, split)
+        return self._narrowed(tally, rule or SplitRule("gpt2", True)) if is_coarser else None
+
+    def _counted_with_exemptions(self, tally: Tally, fingerprint: str) -> bool:
+        """Older saved counts obey a base's exemptions. They serve for any script that is not exempt."""
+        old, widest = rule_of(self.spec), rule_of(self._widest)
+        if old is None or widest is None or self.runtime or not (old.kept_scripts or old.kept_words):
+            return False
+        rule = replace(widest, kept_scripts=old.kept_scripts, kept_words=old.kept_words)
+        return fingerprint == Cutter(with_rule(self.spec, rule), "keep").fingerprint and not (
+            {*old.kept_scripts} & {*main_scripts(tally.characters())}
+        )
+
+    def for_training(self, tally: Tally, taught: Sequence[str]) -> tuple[Tally, Tally | None]:
+        """The words and the phrases of a tally, once only the scripts `taught` are lifted."""
+        if self.split == "keep":
+            return tally, None
+        rule = rule_of(recut(self.spec, self.split, taught, self.runtime))
+        if self.split == "marks":
+            return tally if rule is None or rule == rule_of(self._widest) else self._narrowed(
+                tally, rule
+            ), None
+        rule = rule or SplitRule("gpt2", True)
+        words, phrases = (replace(rule, phrase_scripts=scripts) for scripts in ((), tuple(taught)))
+        return self._narrowed(tally, words), self._narrowed(tally, phrases)
+
+    def _narrowed(self, tally: Tally, rule: SplitRule) -> Tally:
+        return Tally.sum([part.cut_at(self._split(part.pieces, rule).offsets) for part in tally.parts()])
+
+    def _split(self, pieces: Pieces, rule: SplitRule) -> Pieces:
+        data, offsets = split_texts(rule, map(bytes.decode, pieces.tolist()))
+        if self.spec.space_ends_words:
             inner = np.setdiff1d(offsets, pieces.offsets)
             offsets = np.union1d(pieces.offsets, inner + (data[inner] == ord(" ")))  # a space ends its word
         return Pieces(data, offsets)
+
+
+def fingerprint_of(spec: Spec, split: str, runtime: str | None = None) -> str | None:
+    """None if `spec` does not take these options."""
+    try:
+        return Cutter(spec, split, runtime).fingerprint
+    except TokexpError:
+        return None

@@ -1,24 +1,24 @@
 """Counting a corpus in one pass and bounded memory, here or on an executor."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
-from tokexp.corpus import chunks, describe, documents, map_chunks
+from tokexp.corpus import CHUNK_CHARACTERS, chunks, describe, documents, map_chunks
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.counts import Counts
-from tokexp.counting.cutter import Cutter, checked_split
+from tokexp.counting.cutter import Cutter
+from tokexp.counting.splits import checked_split
 from tokexp.counting.tally import Tally, whole_characters
 from tokexp.counting.threads import THREADS, local_threads
 from tokexp.errors import TokexpError, warn, whole_number
-from tokexp.progress import progress
 from tokexp.tokenizer import load
+from tokexp.util.progress import progress
 
 MAX_PRE_TOKENS = 2_000_000
 BYTES_EACH = 16  # the cap on pre-tokens also caps their total size, at this many bytes for each
-CHUNK_CHARACTERS = 1 << 20
 
 
 def count(
@@ -26,22 +26,41 @@ def count(
     corpus: Any,
     *,
     split: str = "keep",
+    runtime: str | None = None,
     executor: Executor | None = None,
     in_flight: int | None = None,
     max_pre_tokens: int = MAX_PRE_TOKENS,
     seed: int = 0,
 ) -> Counts:
-    """Count a corpus's pre-tokens, for `extend` with the same tokenizer and `split`.
+    """Count a corpus's pre-tokens, for `extend` with the same tokenizer, `split` and `runtime`.
+
+    `tok` is a Tokenizer or anything that `load` takes, `corpus` anything that `Corpus` takes, and `split`
+    is "keep", "marks" or "phrases", as for `extend`.
 
     The corpus is read once, a chunk at a time. Chunks go to two threads, or to any `executor`, which gets
     `in_flight` of them at once (by default two for each local core); the result is the same. Past
     `max_pre_tokens` distinct pre-tokens, or 16 bytes for each of them, rare ones give way to an unbiased
     sample drawn with `seed`, and a warning says so.
+
+        counts = tokexp.count("example:llama3", "example:hi", split="marks")
     """
-    cutter = Cutter(load(tok).spec, checked_split(split))
-    total = _Total(whole_number("max_pre_tokens", max_pre_tokens), whole_number("seed", seed, 0))
-    fingerprint, sketch = cutter.fingerprint, Sketch()
+    cutter = Cutter(load(tok).spec, checked_split(split, runtime), runtime)
+    limits = whole_number("max_pre_tokens", max_pre_tokens), whole_number("seed", seed, 0)
     stream = chunks(documents(corpus), CHUNK_CHARACTERS)
+    return count_chunks(cutter, stream, describe(corpus), executor, in_flight, *limits)
+
+
+def count_chunks(
+    cutter: Cutter,
+    stream: Iterable[list[str]],
+    name: str,
+    executor: Executor | None = None,
+    in_flight: int | None = None,
+    max_pre_tokens: int = MAX_PRE_TOKENS,
+    seed: int = 0,
+) -> Counts:
+    """`count` for checked arguments, and for a corpus called `name` that comes as lists of documents."""
+    total, fingerprint, sketch = _Total(max_pre_tokens, seed), cutter.fingerprint, Sketch()
     with local_threads() as threads, progress("Counting", "B", unit_scale=True) as bar:
         if executor is None:
             executor, in_flight = threads, 2 * THREADS if in_flight is None else in_flight
@@ -54,14 +73,14 @@ def count(
         cause = (
             "fits in max_pre_tokens" if total.thinned else f"is left once {cutter.spec.name} normalises it"
         )
-        raise TokexpError(f"No text of {describe(corpus)} {cause}. Give a corpus of ordinary text.")
+        raise TokexpError(f"No text of {name} {cause}. Give a corpus of ordinary text.")
     if total.thinned:
         warn(
-            f"{describe(corpus)} has more distinct pre-tokens than max_pre_tokens={max_pre_tokens:,} allows, "
+            f"{name} has more distinct pre-tokens than max_pre_tokens={max_pre_tokens:,} allows, "
             "so the rare ones were sampled. Frequent pairs are still counted well. For exact counts, give "
             "tokexp.count a higher max_pre_tokens and pass its result to extend."
         )
-    return Counts(tally, split, fingerprint, describe(corpus), sketch, exact=not total.thinned)
+    return Counts(tally, cutter.split, fingerprint, name, sketch, exact=not total.thinned)
 
 
 def _count_chunk(cutter: Cutter, texts: Sequence[str]) -> tuple[Tally, Sketch, int]:
@@ -70,7 +89,11 @@ def _count_chunk(cutter: Cutter, texts: Sequence[str]) -> tuple[Tally, Sketch, i
 
 
 class _Total:
-    """A running sum of tallies. They wait until they are as large as the sum, which keeps the time linear."""
+    """A running sum of tallies.
+
+    Adding takes time in proportion to the whole sum. New tallies therefore wait until together they are as
+    large as the sum, which keeps the time linear in the size of the corpus.
+    """
 
     def __init__(self, max_pieces: int, seed: int) -> None:
         self.thinned = False

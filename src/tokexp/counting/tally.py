@@ -4,44 +4,17 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokexp.encoding.batch import Pieces, offsets_of
-from tokexp.jit import jit
 
 _CODE_POINTS = 0x110000
 
 
-@jit()
-def _sum_equal(data: NDArray[np.uint8], offsets: NDArray[np.int64], weights: NDArray[np.float64]) -> None:
-    """Move the weight of each repeated piece to its first occurrence, which a hash table remembers."""
-    bits = 1
-    while 1 << bits < 2 * len(weights):
-        bits += 1
-    slots = np.full(1 << bits, -1, np.int32)
-    for piece in range(len(weights)):
-        start, length = offsets[piece], offsets[piece + 1] - offsets[piece]
-        hashed = np.uint64(length)
-        for place in range(start, start + length):
-            hashed = (hashed ^ np.uint64(data[place])) * np.uint64(0x9E3779B97F4A7C15)
-        slot = np.int64(hashed >> np.uint64(64 - bits))
-        while slots[slot] >= 0:
-            other, same = offsets[slots[slot]], 0
-            if offsets[slots[slot] + 1] - other == length:
-                while same < length and data[other + same] == data[start + same]:
-                    same += 1
-                if same == length:
-                    break
-            slot = (slot + 1) & (len(slots) - 1)
-        if slots[slot] < 0:
-            slots[slot] = piece
-        else:
-            weights[slots[slot]] += weights[piece]
-            weights[piece] = 0
-
-
 def whole_characters(pieces: Pieces) -> Pieces:
-    """Pieces of UTF-8 text without the characters that they cut in two.
+    """Pieces of UTF-8 text without the characters that a cut runs through.
 
     A stage that runs after ByteLevel can do that: Falcon's takes the byte 0xB2 for the digit `²`.
     """
@@ -60,12 +33,17 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(cls, pieces: Pieces, weights: NDArray[np.float64] | None = None) -> "Tally":
-        """Add up pieces that may repeat. Each weighs 1 unless `weights` says otherwise."""
-        sums = np.ones(len(pieces.offsets) - 1) if weights is None else weights.astype(np.float64)
-        data = pieces.data.view()
-        data.flags.writeable = False  # one array type, so one compilation
-        _sum_equal(data, np.array(pieces.offsets, np.int64), sums)
-        return cls(pieces, sums).where(sums > 0)
+        """Add up pieces that may repeat. Each weighs 1, or else its positive entry in `weights`."""
+        offsets = np.ascontiguousarray(pieces.offsets, np.int64)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(pieces.data))]
+        # Arrow numbers the distinct values in order of first occurrence: b a b gives [b, a] and 0 1 0.
+        column = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+        # Its own pool would keep freed memory for each thread, where NumPy cannot use it.
+        encoded = pc.dictionary_encode(column, memory_pool=pa.system_memory_pool())
+        _, ends, data = encoded.dictionary.buffers()
+        offsets = np.frombuffer(ends, np.int64, len(encoded.dictionary) + 1).copy()
+        distinct = Pieces(np.frombuffer(data, np.uint8, offsets[-1]).copy(), offsets)
+        return cls(distinct, np.bincount(encoded.indices.to_numpy(), weights).astype(np.float64))
 
     @classmethod
     def sum(cls, tallies: Sequence["Tally"]) -> "Tally":
@@ -95,11 +73,11 @@ class Tally(NamedTuple):
         ]
 
     def cut_at(self, offsets: NDArray[np.int64]) -> "Tally":
-        """The same bytes in smaller pieces. `offsets` holds every boundary, the present ones too."""
+        """The same bytes in smaller pieces. `offsets` holds every cut, the present ones too."""
         return Tally.of(Pieces(self.pieces.data, offsets), self._weights_at(offsets[:-1]))
 
     def without(self, characters: Iterable[str]) -> "Tally":
-        """The stretches that are left when these characters are cut out."""
+        """The stretches that are left when these characters are taken out."""
         unwanted = np.zeros(_CODE_POINTS, np.bool_)
         unwanted[list(map(ord, characters))] = True
         kept = []
@@ -121,11 +99,13 @@ class Tally(NamedTuple):
 
     def first_characters(self) -> NDArray[np.uint32]:
         """The code point that each piece starts with."""
-        firsts = []
-        for part in self.parts():
-            points, starts = part._code_points()
-            firsts.append(points[np.searchsorted(starts, part.pieces.offsets[:-1])])
-        return np.concatenate(firsts)
+        starts = self.pieces.offsets[:-1]
+        lead = self.pieces.data[starts].astype(np.uint32)
+        points = np.select([lead < 0x80, lead < 0xE0, lead < 0xF0], [lead, lead & 31, lead & 15], lead & 7)
+        for step, least in enumerate([0xC0, 0xE0, 0xF0], 1):  # the lead byte says how many bytes follow
+            longer = np.flatnonzero(lead >= least)
+            points[longer] = points[longer] << 6 | self.pieces.data[starts[longer] + step] & 0x3F
+        return points
 
     def thinned(self, max_pieces: int, max_bytes: int, random: np.random.Generator) -> "Tally":
         """A sample within both limits, in which the expected weight of every piece is unchanged.
@@ -142,8 +122,8 @@ class Tally(NamedTuple):
         threshold = priorities[order[fitting]]
         return Tally(self.pieces, np.maximum(self.weights, threshold)).where(priorities > threshold)
 
-    def _weights_at(self, places: NDArray[np.int64]) -> NDArray[np.float64]:
-        return self.weights[np.searchsorted(self.pieces.offsets, places, "right") - 1]
+    def _weights_at(self, starts: NDArray[np.int64]) -> NDArray[np.float64]:
+        return self.weights[np.searchsorted(self.pieces.offsets, starts, "right") - 1]
 
     def _code_points(self) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
         """Every character, and the byte that it starts at."""

@@ -1,6 +1,23 @@
 """Views for notebooks, each of which also prints as plain text, and plots in tokexp's style."""
 
+from tokexp.display.essays import keep_earlier, show_warnings, source
+from tokexp.display.timing import speeds
 from tokexp.display.views import View, merge_tree, say, table, tokens
-from tokexp.render.plots import bars, curves
+from tokexp.display.widgets import budget_slider, merge_stepper
+from tokexp.util.plots import bars, curves
 
-__all__ = ["View", "bars", "curves", "merge_tree", "say", "table", "tokens"]
+__all__ = [
+    "View",
+    "bars",
+    "budget_slider",
+    "curves",
+    "keep_earlier",
+    "merge_stepper",
+    "merge_tree",
+    "say",
+    "show_warnings",
+    "source",
+    "speeds",
+    "table",
+    "tokens",
+]

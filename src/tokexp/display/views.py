@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from tokexp.analysis.novelty import new_ids
+from tokexp.analysis.usage import new_ids
 from tokexp.encoding import reference, stages
-from tokexp.encoding.kernel_backend import runs_on_kernel
+from tokexp.encoding.fast.backend import runs_on_kernel
 from tokexp.errors import TokexpError
-from tokexp.render import html
-from tokexp.render.clusters import readable
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, load
+from tokexp.util import html
+from tokexp.util.clusters import readable
 
 MAX_TREE_CHARS = 200
 
@@ -34,8 +34,7 @@ class View:
 
 def say(text: str) -> View:
     """A computed conclusion as a paragraph. The text is never read as HTML, Markdown or mathematics."""
-    style = "border-left:3px solid #56b4e9;padding-left:0.8em"
-    return View(str(text), html.block(f'<div style="{style}">{html.paragraph(str(text))}</div>'))
+    return View(str(text), html.aside(str(text), "#56b4e9"))
 
 
 def table(frame: pd.DataFrame, formats: Mapping[Any, str] | None = None) -> View:
@@ -62,18 +61,14 @@ def table(frame: pd.DataFrame, formats: Mapping[Any, str] | None = None) -> View
 
 
 def tokens(tokenizers: Any, text: str, *, allow_special: bool = False) -> View:
-    """A text as each of `{name: tokenizer}` cuts it, or as one tokenizer does. Hover over a token for its id.
+    """A text as one tokenizer cuts it, or as each of a list or a dict by name does. Hovering shows the ids.
 
     Orange, underlined tokens are new: the first tokenizer lacks them, or, in its own row, its last edit
     added them.
     """
-    if isinstance(tokenizers, Mapping):
-        named = {str(name): load(source) for name, source in tokenizers.items()}
-    else:
-        only = load(tokenizers)
-        named = {only.spec.name: only}
+    named = _named(tokenizers)
     if not named:
-        raise TokexpError("tokenizers is empty. Give a tokenizer, or a dict of them by name.")
+        raise TokexpError("tokenizers is empty. Give a tokenizer, a list of them, or a dict of them by name.")
     first = next(iter(named.values()))
     lines, rows = [], {}
     for name, tok in named.items():
@@ -85,6 +80,20 @@ def tokens(tokenizers: Any, text: str, *, allow_special: bool = False) -> View:
         lines.append(f"{name} ({count}): {'|'.join(map(readable, pieces[: html.MAX_TOKENS]))}")
         rows[name] = (count, html.token_spans(pieces, ids, new))
     return View("\n".join(lines), html.labelled_rows(rows))
+
+
+def _named(tokenizers: Any) -> dict[str, Tokenizer]:
+    if isinstance(tokenizers, Mapping):
+        return {str(name): load(source) for name, source in tokenizers.items()}
+    if not isinstance(tokenizers, list | tuple):
+        only = load(tokenizers)
+        return {only.spec.name: only}
+    loaded = list(map(load, tokenizers))
+    # An edit keeps its base's name, so the edits, or else the place in the list, tell them apart.
+    names = [" + ".join([tok.spec.name, *(step["edit"] for step in tok.recipe)]) for tok in loaded]
+    if len(set(names)) < len(names):
+        names = [f"{number}. {name}" for number, name in enumerate(names, 1)]
+    return dict(zip(names, loaded, strict=True))
 
 
 def _last_added(tok: Tokenizer) -> set[int]:
@@ -100,7 +109,11 @@ def merge_tree(tok: Any, word: str, *, base: Any = None) -> View:
     tok = load(tok)
     spec = tok.spec
     if not runs_on_kernel(spec):
-        why = "a Unigram model has none" if spec.kind == "unigram" else "only `tokenizers` can run them"
+        why = (
+            "only `tokenizers` can run them"
+            if spec.rules.has_merges
+            else f"a {spec.rules.label} model has none"
+        )
         raise TokexpError(f"Cannot show the merges of {spec.name}: {why}. Use display.tokens.")
     if not isinstance(word, str) or len(word) > MAX_TREE_CHARS:
         raise TokexpError(f"word must be a str of at most {MAX_TREE_CHARS} characters, not {word!r:.60}.")

@@ -8,7 +8,7 @@ from tokexp import chat
 from tokexp.changes import Changes
 from tokexp.editing.special import with_named_tokens, with_template
 from tokexp.errors import TokexpError, warn
-from tokexp.formats import hf_config
+from tokexp.formats import hf_config, hf_rewrites, hf_stages
 from tokexp.spec import SPACE, Spec
 from tokexp.tokenizer import Tokenizer, edited, load
 
@@ -19,6 +19,11 @@ NAMES = ("[MASK]", "[gMASK]", "[sMASK]", "<sop>", "<eop>", *chat.GLM_MARKERS.val
 # at most the first, so the template has a gap for each.
 _TEMPLATE = """\
 {{- '[gMASK]<sop>' -}}
+{%- if tools and messages[0]['role'] == 'system' and messages[0].get('tools') is none -%}
+    {%- set messages = [dict(messages[0], tools=tools)] + messages[1:] -%}
+{%- elif tools -%}
+    {%- set messages = [{'role': 'system', 'content': '', 'tools': tools}] + messages -%}
+{%- endif -%}
 {%- for message in messages -%}
     {%- if message['role'] not in ['system', 'user', 'assistant', 'observation'] -%}
         {{- raise_exception('Unknown role: ' ~ message['role']) -}}
@@ -40,7 +45,10 @@ _PROBES = ("hi", " hi", "  hi ", "\nhi", "\n", "你好", "")
 def chatglm3(base: Any) -> Tokenizer:
     """Give a tokenizer ChatGLM3's nine special tokens, its `[gMASK]<sop>` prefix, left padding and chats.
 
-    On ChatGLM3's own tokenizer.model the ids are those that its checkpoints expect.
+    On ChatGLM3's own tokenizer.model the ids are those that its checkpoints expect. `base` is a Tokenizer or
+    anything that `load` takes, and must name an EOS token.
+
+        glm = tokexp.chatglm3("tokenizer.model")
     """
     base = load(base)
     config = hf_config.settings(base.spec)
@@ -51,11 +59,9 @@ def chatglm3(base: Any) -> Tokenizer:
         )
     pad = config.get("pad_token") or config.get("unk_token") or eos
     spec, rows = with_named_tokens(base.spec, NAMES)
-    spec = with_template(spec, _input_template(spec, eos))
-    padding = spec.pipeline.get("padding")
+    spec = hf_rewrites.with_left_padding(with_template(spec, _input_template(spec, eos)))
     spec = replace(
         spec,
-        pipeline={**spec.pipeline, "padding": padding and {**padding, "direction": "Left"}},
         config={**spec.config, "pad_token": pad, "padding_side": "left"},
         presets={**spec.presets, chat.PRESET: "chatglm3"},
     )
@@ -74,18 +80,9 @@ def chatglm3(base: Any) -> Tokenizer:
 def _input_template(spec: Spec, eos: str) -> dict[str, Any]:
     """`[gMASK] <sop> $A` for one text and `[gMASK] <sop> $A $B </s>` for two."""
     ids = {token.content: token.id for token in spec.added if token.content in (*chat.GLM_PREFIX, eos)}
-    single = [{"SpecialToken": {"id": name, "type_id": 0}} for name in chat.GLM_PREFIX]
-    single.append({"Sequence": {"id": "A", "type_id": 0}})
-    return {
-        "type": "TemplateProcessing",
-        "single": single,
-        "pair": [
-            *single,
-            {"Sequence": {"id": "B", "type_id": 1}},
-            {"SpecialToken": {"id": eos, "type_id": 1}},
-        ],
-        "special_tokens": {name: {"id": name, "ids": [ids[name]], "tokens": [name]} for name in sorted(ids)},
-    }
+    return hf_stages.pair_template(
+        [*chat.GLM_PREFIX, hf_stages.FIRST_TEXT], [hf_stages.SECOND_TEXT, eos], ids
+    )
 
 
 def _closest_template(tok: Tokenizer) -> tuple[str, list[str]]:

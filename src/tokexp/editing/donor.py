@@ -14,7 +14,7 @@ from tokexp import bytemap
 from tokexp.changes import Changes
 from tokexp.corpus import chunks, describe, documents
 from tokexp.corpus.sketch import Sketch
-from tokexp.editing.obstacles import NOT_BYTES
+from tokexp.encoding.reachability import NOT_BYTES
 from tokexp.errors import TokexpError, warn, whole_number
 from tokexp.formats import hf_stages
 from tokexp.spec import MAX_IDS, RESULT, Spec
@@ -35,11 +35,15 @@ def train_donor(corpus: Any, n_tokens: int, *, model_type: str = "bpe", seed: in
     `model_type` is "bpe" or "unigram". The base will have many of the pieces already, so train more than
     you mean to graft. Text is not normalized. The same inputs give the same model; `seed` only chooses the
     sample from a corpus of more than 500,000 lines.
+
+    `corpus` is a path, a glob, a `Corpus`, a list of `str` or an example.
+
+        donor = tokexp.train_donor("example:fi", 4000)
     """
     import sentencepiece
 
     n_tokens, seed = whole_number("n_tokens", n_tokens), whole_number("seed", seed, minimum=0)
-    if model_type not in ("bpe", "unigram"):
+    if not isinstance(model_type, str) or model_type not in ("bpe", "unigram"):
         raise TokexpError(f"model_type must be 'bpe' or 'unigram', not {model_type!r}.")
     sentences, sketch = _sample(corpus, seed)
     if not sentences:
@@ -95,20 +99,19 @@ def _sample(corpus: Any, seed: int) -> tuple[list[str], Sketch]:
             seen += 1
             if seen <= MAX_SENTENCES:
                 kept.append(sentence)
-            elif (place := generator.randrange(seen)) < MAX_SENTENCES:
-                kept[place] = sentence
+            elif (index := generator.randrange(seen)) < MAX_SENTENCES:
+                kept[index] = sentence
     return kept, sketch
 
 
 def by_merit(donor: Spec) -> list[int]:
     """The ids of a donor's ordinary tokens, best first: by Unigram score, or as BPE learned them."""
-    if donor.sentencepiece is not None or donor.kind == "unigram":
-        scores = donor.sentencepiece.scores if donor.sentencepiece else donor.model_extras["scores"]
-        order = np.argsort(-np.asarray(scores), kind="stable").tolist()
+    if (scores := donor.scores) is not None:
+        order = np.argsort(-scores, kind="stable").tolist()
     else:
         order = [*donor.merges[:, RESULT].tolist(), *range(len(donor.tokens))]
     tokens = [donor.tokens[index] or "" for index in dict.fromkeys(order) if donor.ordinary[index]]
-    if donor.kind != "unigram":
+    if donor.rules.has_merges:
         tokens = _with_symbols_in_place(tokens, donor.vocab)
     return [donor.vocab[token] for token in tokens]
 
@@ -138,11 +141,11 @@ def respell(donor: Spec, base: Spec) -> tuple[dict[int, str], dict[int, str]]:
     unspelled = {index: NOT_TEXT for index, token in enumerate(donor.tokens) if token is not None}
     # A Unigram model can be byte-level too, which only its pre-tokenizer tells.
     steps = hf_stages.steps(donor.pipeline.get("pre_tokenizer"))
-    byte_level = donor.kind == "bytes" or any(step["type"] == "ByteLevel" for step in steps)
+    byte_level = donor.rules.byte_level or any(step["type"] == "ByteLevel" for step in steps)
     for index in by_merit(donor):
         try:
             data = bytemap.to_bytes(donor.tokens[index] or "") if byte_level else donor.token_bytes(index)
-            spelled[index] = bytemap.to_unicode(data) if base.kind == "bytes" else base.spell(data.decode())
+            spelled[index] = base.rules.spell_bytes(data)
             del unspelled[index]
         except TokexpError:
             unspelled[index] = NOT_BYTES

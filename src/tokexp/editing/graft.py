@@ -4,20 +4,23 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tokexp import bytemap
 from tokexp.changes import Change, Changes
 from tokexp.corpus import describe
-from tokexp.editing import splits
-from tokexp.editing.append import joins_digits, require_editable
+from tokexp.counting.splits import checked_split
+from tokexp.editing.core import split_notes
+from tokexp.editing.core.append import joins_digits, require_editable
+from tokexp.editing.core.cautions import cautions
+from tokexp.editing.core.draft import OVER_BUDGET, Draft
+from tokexp.editing.core.start import starting_point
 from tokexp.editing.donor import respell
-from tokexp.editing.draft import OVER_BUDGET, Draft
-from tokexp.editing.obstacles import CROSSES, obstacles
-from tokexp.editing.protection import shield
-from tokexp.encoding.scripts import main_scripts, matching
+from tokexp.editing.growers import grower_for
+from tokexp.encoding.reachability import CROSSES, obstacles
+from tokexp.encoding.scripts import main_scripts, matching, taught_scripts
 from tokexp.errors import true_or_false, warn, whole_number
-from tokexp.progress import progress
-from tokexp.spec import PRIORITY, SPACE, Spec
+from tokexp.health.leakage import sketches_of
+from tokexp.spec import PRIORITY, Spec
 from tokexp.tokenizer import Tokenizer, edited, load
+from tokexp.util.progress import progress
 
 IN_BASE = "the base has it already"
 TWICE = "the donor has it twice"
@@ -29,54 +32,67 @@ Merges = list[tuple[str, str]]
 
 
 def graft(
-    base: Any, donor: Any, n_tokens: int, *, repair: bool = True, split: str = "keep", protect: Any = None
+    base: Any,
+    donor: Any,
+    n_tokens: int,
+    *,
+    repair: bool = True,
+    split: str = "keep",
+    protect: Any = None,
+    runtime: str | None = None,
 ) -> Tokenizer:
     """Add the donor's best tokens that the base lacks, in `n_tokens` new rows.
 
-    The donor is any BPE or Unigram tokenizer, such as one from `train_donor`. Its merges are used where they
+    The donor is any tokenizer, such as one from `train_donor`. On a BPE base, its merges are used where they
     work. Where the base's merges get in first, or the donor has none, new merges and intermediate tokens
     (which count in `n_tokens`) make the token reachable. `repair=False` only copies tokens and merges, to
-    show the damage. `split` and `protect` are as in `extend`. `.changes` accounts for every donor token.
+    show the damage. `split`, `protect` and `runtime` are as in `extend`. `.changes` accounts for every donor
+    token.
+
+    `base` and `donor` are Tokenizers, or anything that `load` takes.
+
+        new = tokexp.graft("example:llama3", tokexp.train_donor("example:el", 8000), 2000)
     """
     n_tokens, repair = whole_number("n_tokens", n_tokens), true_or_false("repair", repair)
-    base, donor = load(base), load(donor)
-    require_editable(base.spec, "graft")
-    if donor.spec.kind != "unigram":
+    split, base, donor = checked_split(split, runtime), load(base), load(donor)
+    grower = grower_for(base.spec, "graft")
+    if donor.spec.rules.has_merges:
         require_editable(donor.spec, "graft")
     spelled, unspelled = respell(donor.spec, base.spec)
     lacking = {token: _text(base.spec, token) for token in spelled.values() if token not in base.spec.vocab}
 
     # Joining the words of a script for which the donor has no phrase would only cost tokens.
     phrase_scripts = main_scripts(filter(_JOINS_WORDS.search, lacking.values()))
-    recut = splits.recut(base.spec, split, phrase_scripts)
-    guard = shield(base.spec, recut, protect, main_scripts(lacking.values()))
-    draft = Draft(guard.spec, guard.forbidden)
+    taught = taught_scripts(lacking.values())
+    protection = starting_point(base.spec, split, runtime, protect, taught, phrase_scripts)
+    draft = grower.draft(protection, lacking)
     refused = _ruled_out(draft, list(lacking))
     viable = [token for token in lacking if token not in refused]
     donor_merges = _respelled_merges(donor.spec, spelled)
     if repair:
         refused |= _build(draft, viable, n_tokens)
     else:
-        _copy(draft, viable[:n_tokens], donor_merges)
+        draft.copy(viable[:n_tokens], donor_merges)
     spec = draft.finish()
-    guard.verify(spec)
+    protection.verify(spec)
 
-    warnings = _shortfall(len(draft.rows), n_tokens)
-    if split == "keep" and spec.kind == "bytes":
-        warnings += _ceiling(lacking, refused, n_tokens)
+    warnings = [*_shortfall(len(draft.rows), n_tokens), *protection.warnings, *cautions(base, spec, protect)]
+    if split == "keep" and spec.rules.byte_level:
+        warnings += _ceiling(base.spec, runtime, lacking, refused, n_tokens)
     if split == "phrases" and not phrase_scripts:
         warnings.append('The donor has no new token that joins words, so split="phrases" acted as "marks".')
     for message in warnings:
         warn(message)
-    notes = [*warnings, *splits.cost_notes(base.spec, spec), *guard.notes]
-    if not repair:
+    notes = [*warnings, *protection.notes]
+    if not repair and spec.rules.has_merges:
         notes.append("Without repair, new tokens may be unreachable: audit lists them, repair mends them.")
     rows = (
         *draft.added(spec, _how_built(draft, lacking, donor_merges)),
         *_skipped(donor.spec, draft, spelled, unspelled, refused),
     )
     # The donor's training text shaped this tokenizer too, so `compare` should know it when it sees it.
-    trained_on = {key: step[key] for step in donor.recipe for key in step if key == "trained_on"}
+    sketches = [sketch for step in donor.recipe for sketch in sketches_of(step)]
+    trained_on = {"trained_on": sketches[0] if len(sketches) == 1 else sketches} if sketches else {}
     return edited(
         base,
         spec,
@@ -85,6 +101,7 @@ def graft(
         n_tokens=n_tokens,
         repair=repair,
         split=split,
+        **({"runtime": runtime} if runtime else {}),
         protect=None if protect is None else describe(protect),
         **trained_on,
     )
@@ -92,9 +109,7 @@ def graft(
 
 def _text(spec: Spec, token: str) -> str:
     """The whole characters in a token that is spelled as `spec` does."""
-    if spec.kind == "bytes":
-        return bytemap.to_bytes(token).decode(errors="ignore")
-    return token.replace(SPACE, " ")
+    return spec.rules.unspell(token).decode(errors="ignore")
 
 
 def _ruled_out(draft: Draft, tokens: list[str]) -> dict[str, str]:
@@ -124,16 +139,6 @@ def _build(draft: Draft, tokens: list[str], n_tokens: int) -> dict[str, str]:
                 refused[token] = refusal
             bar.update(len(draft.rows) - before)
     return refused
-
-
-def _copy(draft: Draft, tokens: list[str], merges: Merges) -> None:
-    """Copy tokens, then the donor's merges for them, with no check that those merges ever run."""
-    for token in tokens:
-        draft.add_row(token)
-    new = set(tokens)
-    for left, right in dict.fromkeys(merges):
-        if left + right in new and left in draft.ids and right in draft.ids:
-            draft.add_merge(left, right)
 
 
 def _how_built(draft: Draft, from_donor: Mapping[str, str], donor_merges: Merges) -> dict[str, str]:
@@ -179,8 +184,10 @@ def _shortfall(added: int, n_tokens: int) -> list[str]:
     ]
 
 
-def _ceiling(texts: Mapping[str, str], refused: Mapping[str, str], n_tokens: int) -> list[str]:
+def _ceiling(
+    base: Spec, runtime: str | None, texts: Mapping[str, str], refused: Mapping[str, str], n_tokens: int
+) -> list[str]:
     """A warning if most of the donor's best tokens were lost to cuts at combining marks."""
     best = list(texts)[:n_tokens]
     lost = sum(refused.get(token) == CROSSES and bool(matching(r"\p{M}", texts[token])) for token in best)
-    return list(filter(None, [splits.ceiling_note(lost / max(1, len(best)))]))
+    return list(filter(None, [split_notes.ceiling_note(base, runtime, lost / max(1, len(best)))]))

@@ -3,36 +3,72 @@
 import re
 import reprlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
 from tokexp import bytemap
 from tokexp.changes import Change, Changes
+from tokexp.editing.core.cautions import LAST_BEFORE_TIMESTAMPS
 from tokexp.errors import TokexpError, warn, whole_number
-from tokexp.formats import hf_config, hf_stages
+from tokexp.formats import hf_config, hf_rewrites, hf_stages, renaming
 from tokexp.formats.sentencepiece_model import with_control_rows
-from tokexp.spec import MAX_IDS, MAX_TOKEN_CHARS, SPACE, AddedToken, Spec
+from tokexp.spec import MAX_IDS, MAX_TOKEN_CHARS, AddedToken, Spec
 from tokexp.tokenizer import Tokenizer, edited, load
 
 _MEMBER = re.compile(r"<([^\s<>]+)_(0|[1-9][0-9]*)>")
+_ROLES = ("bos_token", "eos_token", "pad_token", "sep_token", "cls_token", "mask_token", "unk_token")
 _TEMPLATE_SETTINGS = ("add_bos_token", "add_eos_token")
 
 
-def add_special_tokens(base: Any, names: Iterable[str]) -> Tokenizer:
+def add_special_tokens(base: Any, names: Iterable[str] | Mapping[str, Any]) -> Tokenizer:
     """Add special tokens after the last id, in the order given. Plain text encodes as before.
 
-    A name that is a special token already keeps its id. A name that is an ordinary token is an error.
+    `base` is a Tokenizer or anything that `load` takes. `names` is a list of names or, as in transformers, a
+    dict that gives each a role. A name that is a special token already keeps its id. A name that is an
+    ordinary token is an error.
+
+        tok = tokexp.add_special_tokens("example:mistral", {"pad_token": "<|pad|>"})
     """
     base = load(base)
+    listed, roles = _names_and_roles(names)
+    spec, rows = with_named_tokens(base.spec, listed, unlisted=roles.values())
+    notes = name_warnings(spec, [row.token for row in rows if row.action == "added"])
+    if roles.keys() & {"bos_token", "eos_token"} and spec.pipeline.get("post_processor"):
+        notes += (
+            "As in transformers, the tokens that the post-processor puts around a text stay as they were.",
+        )
+    arguments = {"names": [row.token for row in rows]} | ({"roles": roles} if roles else {})
+    return edited(
+        base, renaming.with_roles(spec, roles), Changes("add_special_tokens", rows, notes), **arguments
+    )
+
+
+def _names_and_roles(names: Any) -> tuple[list[Any], dict[str, str]]:
+    if not isinstance(names, Mapping):
+        return _listed(names), {}
+    listed, roles = [], {}
+    for key, value in names.items():
+        if key in ("additional_special_tokens", "extra_special_tokens"):
+            listed += _listed(value)
+        elif key in _ROLES:
+            listed.append(value)
+            roles[key] = value
+        else:
+            raise TokexpError(
+                f"names must be a list, or a dict by role, and {reprlib.repr(key)} is no role. The roles are "
+                f"{', '.join(_ROLES)} and additional_special_tokens."
+            )
+    return _listed(listed), roles
+
+
+def _listed(names: Any) -> list[Any]:
     if isinstance(names, str | bytes | Mapping) or not isinstance(names, Iterable):
         raise TokexpError(f"names must be a list such as ['<tool>', '</tool>'], not {reprlib.repr(names)}.")
     listed = sorted(names, key=str) if isinstance(names, Set) else list(names)  # a set's order is arbitrary
     if not listed:
         raise TokexpError("names is empty. Give at least one, such as ['<tool>'].")
-    spec, rows = with_named_tokens(base.spec, listed)
-    notes = _warnings(spec, [row.token for row in rows if row.action == "added"])
-    return edited(base, spec, Changes("add_special_tokens", rows, notes), names=[row.token for row in rows])
+    return listed
 
 
 def add_id_families(base: Any, families: Mapping[str, int]) -> Tokenizer:
@@ -40,6 +76,8 @@ def add_id_families(base: Any, families: Mapping[str, int]) -> Tokenizer:
 
     Families follow the last id in the order given, each from its highest number down, as in T5 and P5. A
     family that the base already has keeps its ids, and must be given with its present size.
+
+        p5 = tokexp.add_id_families("google-t5/t5-small", {"extra_id": 100, "user_id": 50})
     """
     base = load(base)
     sizes = _checked_sizes(families)
@@ -61,7 +99,7 @@ def add_id_families(base: Any, families: Mapping[str, int]) -> Tokenizer:
             spec, added = _appended(spec, names, f"family {family}")
             rows += added
             notes.append(f"{names[-1]} is id {added[-1].id} and {names[0]} is id {added[0].id}.")
-            notes += _warnings(spec, names[-1:])
+            notes += name_warnings(spec, names[-1:])
     if template := _t5_template(spec):
         spec = with_template(spec, template)
         notes.append("The base had no template for model inputs. As in T5, each text now ends in EOS.")
@@ -69,7 +107,10 @@ def add_id_families(base: Any, families: Mapping[str, int]) -> Tokenizer:
 
 
 def family_id(tok: Any, family: str, number: int) -> int:
-    """The id of `<family_number>`. A number outside the family is an error, never another family's id."""
+    """The id of `<family_number>`. A number outside the family is an error, never another family's id.
+
+    tokexp.family_id(p5, "user_id", 3)
+    """
     tok = load(tok)
     name = f"<{family}_{whole_number('number', number, minimum=0)}>"
     if (token_id := tok.token_to_id(name)) is None:
@@ -79,19 +120,22 @@ def family_id(tok: Any, family: str, number: int) -> int:
 
 
 def family_of(tok: Any, token_id: int) -> tuple[str, int] | None:
-    """The (family, number) of an id, or None for an id of no family."""
+    """The (family, number) of an id, or None for an id of no family.
+
+    tokexp.family_of(p5, 32146)
+    """
     member = _MEMBER.fullmatch(load(tok).id_to_token(token_id))
     return (member[1], int(member[2])) if member else None
 
 
-def with_named_tokens(spec: Spec, names: Sequence[str]) -> tuple[Spec, tuple[Change, ...]]:
-    """`spec` with the special tokens that it lacks, listed for transformers too, and a row for each name."""
-    for name in names:
-        if not isinstance(name, str) or not 0 < len(name) <= MAX_TOKEN_CHARS or "\0" in name:
-            raise TokexpError(
-                f"A special token's name must be a str of 1 to {MAX_TOKEN_CHARS:,} characters without NUL, "
-                f"not {reprlib.repr(name)}."
-            )
+def with_named_tokens(
+    spec: Spec, names: Sequence[str], unlisted: Collection[str] = ()
+) -> tuple[Spec, tuple[Change, ...]]:
+    """`spec` with the special tokens that it lacks, and a row of `.changes` for each name.
+
+    They are listed among transformers' additional special tokens too, except for those in `unlisted`.
+    """
+    _check_form(names)
     names = list(dict.fromkeys(map(str, names)))
     special = {token.content: token.id for token in spec.added if token.special}
     new = [name for name in names if name not in special]
@@ -100,31 +144,56 @@ def with_named_tokens(spec: Spec, names: Sequence[str]) -> tuple[Spec, tuple[Cha
     kept = [
         Change("skipped", name, name, special[name], "already special") for name in names if name in special
     ]
-    listed = [*spec.config.get("additional_special_tokens", ()), *new]
+    listed = [
+        *spec.config.get("additional_special_tokens", ()),
+        *(name for name in new if name not in unlisted),
+    ]
+    # Whisper's class takes the id after the last of this list for its first timestamp.
+    listed.sort(key=lambda name: name == LAST_BEFORE_TIMESTAMPS)
     return replace(spec, config={**spec.config, "additional_special_tokens": listed}), (*added, *kept)
 
 
 def with_template(spec: Spec, template: Mapping[str, Any]) -> Spec:
     """`spec` with another post-processor, and without the settings that described the old one."""
     config = {key: value for key, value in spec.config.items() if key not in _TEMPLATE_SETTINGS}
-    return replace(spec, pipeline={**spec.pipeline, "post_processor": template}, config=config)
+    return replace(hf_rewrites.with_stages(spec, post_processor=template), config=config)
 
 
 def _appended(spec: Spec, names: Sequence[str], reason: str) -> tuple[Spec, list[Change]]:
     """`spec` with these special tokens after its last id."""
-    taken = set(spec.tokens)
-    bytemap.utf8("".join(names))  # refuses a lone surrogate
-    for name in names:
-        if name in taken or spec.spell(name) in taken:
-            raise TokexpError(
-                f"{name!r} is an ordinary token of {spec.name}, so plain text would produce the special id. "
-                f"Choose another name, such as '<|{name.strip('<|> ')}|>'."
-            )
+    check_new_names(spec, names)
     added = [AddedToken(token_id, name) for token_id, name in enumerate(names, len(spec.tokens))]
     grown = replace(spec, tokens=(*spec.tokens, *names), added=(*spec.added, *added))
     return with_control_rows(grown), [
         Change("added", new.content, new.content, new.id, reason) for new in added
     ]
+
+
+def _check_form(names: Sequence[Any]) -> None:
+    for name in names:
+        if not isinstance(name, str) or not 0 < len(name) <= MAX_TOKEN_CHARS or "\0" in name:
+            raise TokexpError(
+                f"A special token's name must be a str of 1 to {MAX_TOKEN_CHARS:,} characters without NUL, "
+                f"not {reprlib.repr(name)}."
+            )
+
+
+def check_new_names(spec: Spec, names: Sequence[Any], freed: Iterable[str] = ()) -> None:
+    """Refuse names that a special token cannot have. Those of `freed` are about to become available."""
+    _check_form(names)
+    bytemap.utf8("".join(names))  # refuses a lone surrogate
+    taken, special = (
+        set(spec.tokens).difference(freed),
+        {token.content for token in spec.added if token.special},
+    )
+    for name in names:
+        if name in taken and name in special:
+            raise TokexpError(f"{spec.name} has a special token {name!r} already. Choose another name.")
+        if name in taken or spec.spell(name) in taken:
+            raise TokexpError(
+                f"{name!r} is an ordinary token of {spec.name}, so plain text would produce the special id. "
+                f"Choose another name, such as '<|{name.strip('<|> ')}|>'."
+            )
 
 
 def _check_room(spec: Spec, count: int) -> None:
@@ -134,7 +203,7 @@ def _check_room(spec: Spec, count: int) -> None:
         )
 
 
-def _warnings(spec: Spec, names: Sequence[str]) -> tuple[str, ...]:
+def name_warnings(spec: Spec, names: Sequence[str]) -> tuple[str, ...]:
     """Warn of what Hugging Face's libraries will do to some names, and return the sentences."""
     notes = []
     if words := [name for name in names if name.isalpha()]:
@@ -142,7 +211,7 @@ def _warnings(spec: Spec, names: Sequence[str]) -> tuple[str, ...]:
             f"transformers finds special tokens in plain text, so {words[0]!r} will match inside longer "
             f"words. A name such as '<{words[0]}>' avoids that."
         )
-    if garbled := [name for name in names if _looks_spelled(spec, name)]:
+    if garbled := [name for name in names if spec.rules.misreads(name)]:
         notes.append(
             f"In transformers {garbled[0]!r} will not decode intact: the decoder takes some of its "
             "characters for the vocabulary's spelling of bytes or spaces. An ASCII name avoids that."
@@ -150,12 +219,6 @@ def _warnings(spec: Spec, names: Sequence[str]) -> tuple[str, ...]:
     for note in notes:
         warn(note)
     return tuple(notes)
-
-
-def _looks_spelled(spec: Spec, name: str) -> bool:
-    if spec.kind == "bytes":
-        return not name.isascii() and set(name).issubset(bytemap.ALPHABET)
-    return SPACE in name
 
 
 def _checked_sizes(families: Any) -> dict[str, int]:
@@ -189,7 +252,7 @@ def _t5_template(spec: Spec) -> dict[str, Any] | None:
     if spec.sentencepiece is None or spec.pipeline.get("post_processor"):
         return None
     config = hf_config.settings(spec)
-    if spec.kind != "unigram" and config.get("bos_token"):
+    if spec.rules.has_merges and config.get("bos_token"):
         return None
     eos = {token.content: token.id for token in spec.added if token.content == config.get("eos_token")}
     return hf_stages.template({}, eos)

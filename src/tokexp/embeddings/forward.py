@@ -120,3 +120,29 @@ def logits_of(model: Any, batch: Sequence[Window], start: int) -> Any:
     eos = getattr(model.config, "eos_token_id", None)
     empty_source = torch.full_like(inputs[:, :1], eos if isinstance(eos, int) else start)
     return model(input_ids=empty_source, decoder_input_ids=inputs, use_cache=False).logits
+
+
+def generate(model: Any, start: int, tokens: int) -> list[int]:
+    """Greedy ids after the start token: `tokens` of them, or as many as the context has room for."""
+    tokens = min(tokens, (context_length(model) or tokens + 1) - 1)
+    prompt = torch.tensor([[start]], device=model.get_input_embeddings().weight.device)
+    # Every length is given, so that neither EOS nor the model's own settings end the text early.
+    lengths = {
+        "max_length": tokens + 1,
+        "min_length": tokens + 1,
+        "max_new_tokens": None,
+        "min_new_tokens": None,
+    }
+    with frozen(model):
+        made = model.generate(
+            input_ids=prompt,
+            attention_mask=torch.ones_like(prompt),
+            do_sample=False,
+            num_beams=1,
+            num_return_sequences=1,
+            return_dict_in_generate=False,
+            use_cache=True,
+            pad_token_id=start,
+            **lengths,
+        )
+    return made[0, 1:].tolist()

@@ -11,22 +11,27 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tokexp.analysis.leakage import training_note
 from tokexp.analysis.statistics import MIN_DOCUMENTS, Estimate, ratio_interval
 from tokexp.corpus import chunks, describe, documents
 from tokexp.corpus.sketch import Sketch
 from tokexp.embeddings import identity
 from tokexp.errors import TokexpError, require, whole_number
-from tokexp.progress import progress
-from tokexp.render import html
+from tokexp.health.leakage import training_note
 from tokexp.tokenizer import Tokenizer, load
+from tokexp.util.progress import progress
+from tokexp.util.report import Report
 
 _DEFAULT_WINDOW = 2_048
 _CHUNK_CHARS = 500_000
 
+FEW_DOCUMENTS = (
+    f"With fewer than {MIN_DOCUMENTS} documents, any interval comes from stretches of their tokens, and says "
+    "little about other documents."
+)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BitsPerByte:
+class BitsPerByte(Report):
     """A model's loss on a corpus, with its 95% interval. Lower is better.
 
     `table` has a row for each document, with its `bytes`, `tokens` and `bits`.
@@ -48,12 +53,6 @@ class BitsPerByte:
             f"{self.table['bytes'].sum():,} bytes in {self.table['tokens'].sum():,} tokens"
         )
 
-    def __repr__(self) -> str:
-        return "\n".join([self._headline(), *self.notes])
-
-    def _repr_html_(self) -> str:
-        return html.report(self._headline(), self.notes)
-
 
 def bits_per_byte(
     model: Any, tok: Any, corpus: Any, *, window: int | None = None, batch_tokens: int = 1_024, seed: int = 0
@@ -63,17 +62,17 @@ def bits_per_byte(
     Every token of a document is scored once, the first after BOS (or EOS). A document longer than `window`
     tokens (by default the model's context, up to 2,048) is read in windows that overlap by half.
     `batch_tokens` trades memory for speed. `seed` is the bootstrap's.
+
+    `model` is a transformers model, `tok` anything that `load` takes, and `corpus` any corpus.
+
+        tokexp.bits_per_byte(model, "HuggingFaceTB/SmolLM2-135M", "held-out.txt").value
     """
     require("torch", "model")
-    from tokexp.embeddings import forward, matrices
+    from tokexp.embeddings import forward
 
     batch_tokens, seed = whole_number("batch_tokens", batch_tokens), whole_number("seed", seed, minimum=0)
-    matrices.require_model(model)
-    forward.require_language_model(model, "bits_per_byte")
-    size = _window_size(window, forward.context_length(model))
-    texts, tok = documents(corpus), load(tok)
-    identity.require_match(model, tok, "tok", whole=False)
-    start = forward.start_id(model, tok)
+    tok, size, start = checked(model, tok, window)
+    texts = documents(corpus)
 
     rows: list[tuple[int, int, float]] = []
     first: list[tuple[list[int], NDArray[np.float64]]] = []  # by token, in case the documents prove few
@@ -101,10 +100,7 @@ def bits_per_byte(
         estimate = ratio_interval(table["bits"], table["bytes"], seed=seed)
     else:
         estimate = _interval_over_stretches(tok, first, table["bytes"].sum(), seed)
-        notes.append(
-            f"With fewer than {MIN_DOCUMENTS} documents, any interval comes from stretches of their tokens, "
-            "and says little about other documents."
-        )
+        notes.append(FEW_DOCUMENTS)
     if leak := training_note(tok.recipe, sketch, tok.spec.name, describe(corpus)):
         notes.append(leak)
     if altered:
@@ -115,6 +111,17 @@ def bits_per_byte(
     if model.config.is_encoder_decoder:
         notes.append("The decoder was scored with an empty source. Compare only with versions of this model.")
     return BitsPerByte(*estimate, table, tuple(notes))
+
+
+def checked(model: Any, tok: Any, window: int | None) -> tuple[Tokenizer, int, int]:
+    """Refuse what cannot be scored. Otherwise give the tokenizer, the window's size and the start token."""
+    from tokexp.embeddings import forward, matrices
+
+    matrices.require_model(model)
+    forward.require_language_model(model, "bits_per_byte")
+    size, tok = _window_size(window, forward.context_length(model)), load(tok)
+    identity.require_match(model, tok, "tok", whole=False)
+    return tok, size, forward.start_id(model, tok)
 
 
 def _window_size(window: int | None, limit: int | None) -> int:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokexp.util.indexing import checked_index
+
 BLOCK_CHARS = 1 << 19  # large enough to hide Python's overhead, small enough for threads to share a batch
 
 
@@ -45,8 +47,8 @@ class TokenBatch:
 
     def __getitem__(self, index: int | slice) -> list[Any]:
         if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
-        index = range(len(self))[index]
+            return [self[each] for each in checked_index(index, len(self), "texts")]
+        index = checked_index(index, len(self), "texts")
         return self.ids[self.offsets[index] : self.offsets[index + 1]].tolist()
 
     def __iter__(self) -> Iterator[list[int]]:
@@ -77,3 +79,12 @@ class Pieces(NamedTuple):
     def tolist(self) -> list[bytes]:
         data, offsets = self.data.tobytes(), self.offsets.tolist()
         return [data[start:end] for start, end in pairwise(offsets)]
+
+
+def changed_documents(first: TokenBatch, second: TokenBatch) -> NDArray[np.bool_]:
+    """Which documents have other ids in one batch than in the other."""
+    changed = first.lengths != second.lengths
+    level = np.flatnonzero(~changed)
+    unequal = first.ids[np.repeat(~changed, first.lengths)] != second.ids[np.repeat(~changed, second.lengths)]
+    changed[np.repeat(level, first.lengths[level])[unequal]] = True
+    return changed

@@ -2,7 +2,6 @@
 
 from array import array
 from collections.abc import Iterable
-from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -10,20 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokexp import bytemap
-from tokexp.encoding import decode_kernel, stages, tables
+from tokexp.encoding import stages
 from tokexp.encoding.batch import TokenBatch, offsets_of, spans
-from tokexp.encoding.intrinsics import PADDING
-from tokexp.errors import TokexpError
-from tokexp.formats.files import library_errors
+from tokexp.encoding.fast import decode_kernel, tables
+from tokexp.encoding.fast.intrinsics import PADDING
+from tokexp.errors import TokexpError, library_errors
+from tokexp.formats import hf_stages
 from tokexp.spec import Spec
+from tokexp.util.forks import cached_property
 
 
 class Decoder:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._known = np.array([token is not None for token in spec.tokens], np.bool_)
-        steps = [step.get("type") for step in stages.steps_of(spec.pipeline.get("decoder"))]
-        self._is_bytes = spec.kind == "bytes" and steps in ([], ["ByteLevel"])
+        steps = [step.get("type") for step in hf_stages.steps(spec.pipeline.get("decoder"))]
+        self._is_bytes = spec.rules.byte_level and steps in ([], ["ByteLevel"])
 
     @cached_property
     def _respelled(self) -> dict[int, str]:
@@ -62,18 +63,24 @@ class Decoder:
             return np.ascontiguousarray(batch.ids), offsets
         flat, lengths = array("I"), []
         try:
-            for row in batch:
-                if isinstance(row, str | bytes):
-                    raise TypeError(f"got {type(row).__name__}")
-                row = row if type(row) is list else row.tolist() if hasattr(row, "tolist") else list(row)
-                flat.fromlist(row)
-                lengths.append(len(row))
+            for sequence in batch:
+                if isinstance(sequence, str | bytes):
+                    raise TypeError(f"got {type(sequence).__name__}")
+                sequence = (
+                    sequence
+                    if type(sequence) is list
+                    else sequence.tolist()
+                    if hasattr(sequence, "tolist")
+                    else list(sequence)
+                )
+                flat.fromlist(sequence)
+                lengths.append(len(sequence))
         except TypeError as error:
             raise TokexpError(
                 f"decode takes one sequence of whole numbers, and decode_batch many ({error})."
             ) from None
         except OverflowError:
-            raise self._unknown(next(each for each in row if not 0 <= each < len(self._known))) from None
+            raise self._unknown(next(each for each in sequence if not 0 <= each < len(self._known))) from None
         ids = np.frombuffer(flat, np.uint32)
         if (highest := int(ids.max(initial=0))) >= len(self._known):
             raise self._unknown(highest)
@@ -90,15 +97,15 @@ class Decoder:
             bad = ids[(ids < 0) | (ids >= len(self._known)) | ~self._known.take(ids, mode="clip")]
             if len(bad):
                 raise self._unknown(int(bad[0]))
-            return [self._by_library(row) for row in TokenBatch(ids, offsets)]
+            return [self._by_library(sequence) for sequence in TokenBatch(ids, offsets)]
         token_text, token_offsets = self._table
-        places = np.empty(len(offsets), np.int64)
-        if (at := decode_kernel.measure(ids, offsets, token_offsets, self._known, places)) >= 0:
+        text_offsets = np.empty(len(offsets), np.int64)
+        if (at := decode_kernel.measure(ids, offsets, token_offsets, self._known, text_offsets)) >= 0:
             raise self._unknown(int(ids[at]))
-        out = np.empty(places[-1] + len(PADDING), np.uint8)
+        out = np.empty(text_offsets[-1] + len(PADDING), np.uint8)
         decode_kernel.gather(ids, token_text, token_offsets, out)
         data = out.data
-        return [str(data[start:end], "utf-8", "replace") for start, end in pairwise(places.tolist())]
+        return [str(data[start:end], "utf-8", "replace") for start, end in pairwise(text_offsets.tolist())]
 
     @cached_property
     def _on_top(self) -> frozenset[int]:
@@ -108,9 +115,9 @@ class Decoder:
         tokens: Any = self._spec.tokens
         if self._spec.sentencepiece is None:
             decoder = stages.stage(self._spec, "decoder")
-            pieces = [self._respelled.get(each, tokens[each]) for each in ids]
+            spelled = [self._respelled.get(each, tokens[each]) for each in ids]
             with library_errors(f"The decoder of {self._spec.name} failed on some ids"):
-                return " ".join(pieces) if decoder is None else decoder.decode(pieces)
+                return " ".join(spelled) if decoder is None else decoder.decode(spelled)
         # Tokens added on top of a .model show as their text. Each stretch between them had its own prefix.
         decode = stages.processor(self._spec).decode
         runs = groupby(ids, self._on_top.__contains__)

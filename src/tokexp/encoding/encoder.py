@@ -2,21 +2,22 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokexp.encoding import splitter
 from tokexp.encoding.added import Allowed
 from tokexp.encoding.batch import BLOCK_CHARS, Pieces, TokenBatch, spans
-from tokexp.encoding.cache import Ids
-from tokexp.encoding.kernel_backend import KernelBackend, runs_on_kernel
+from tokexp.encoding.fast import splitter
+from tokexp.encoding.fast.backend import KernelBackend, runs_on_kernel
+from tokexp.encoding.fast.pre_tokenizer import PreTokenizer
+from tokexp.encoding.fast.threads import in_order
 from tokexp.encoding.library_backend import LibraryBackend
-from tokexp.encoding.pre_tokenizer import PreTokenizer
-from tokexp.encoding.threads import in_order
 from tokexp.errors import TokexpError, whole_number
 from tokexp.spec import Spec
+from tokexp.util.forks import cached_property
+from tokexp.util.jit import Ints
+from tokexp.util.memory import grown_by
 
 DEFAULT_THREADS = 4  # at most: each has a cache of its own to fill and to hold
 MAX_THREADS = 64
@@ -49,11 +50,11 @@ class _Output:
     def __init__(self, n_texts: int) -> None:
         self._ids, self._offsets, self._ended = bytearray(), np.zeros(n_texts + 1, np.int64), 1
 
-    def add(self, ids: Ids, ends: NDArray[np.integer]) -> None:
+    def add(self, ids: Ints, ends: NDArray[np.integer]) -> None:
         """`ends` says where among `ids` each of the block's texts ends."""
         offsets = self._offsets[self._ended : self._ended + len(ends)]
         np.add(ends, len(self._ids) // ids.itemsize, out=offsets, dtype=np.int64)
-        self._ids += ids.data
+        np.frombuffer(grown_by(self._ids, ids.nbytes), np.int32)[:] = ids  # NumPy copies without the GIL
         self._ended += len(ends)
 
     def batch(self) -> TokenBatch:
@@ -77,7 +78,7 @@ class Encoder:
     @property
     def jitted(self) -> bool:
         """Whether both splitting and merging run in the kernels."""
-        return isinstance(self._backend, KernelBackend) and not self._backend.front.by_library
+        return isinstance(self._backend, KernelBackend) and not self._backend.pre_tokenizer.by_library
 
     def encode(self, text: str, allow_special: Allowed = False) -> list[int]:
         if not isinstance(text, str):
@@ -122,7 +123,9 @@ class Encoder:
         return self._pre_tokenizer.pre_tokens(_listed(texts))
 
     def encode_pieces(self, pieces: Pieces, whole: bool = False) -> TokenBatch:
-        """BPE of each piece as it is: by merges alone, or with `whole`, honouring `ignore_merges`."""
+        """The ids of each piece as it is. BPE honours `ignore_merges` only with `whole`."""
+        if isinstance(self._backend, LibraryBackend) and not self._spec.rules.has_merges:
+            return TokenBatch.from_lists(self._backend.run_model(list(map(bytes.decode, pieces.tolist()))))
         if not isinstance(self._backend, KernelBackend):
             raise TokexpError(f"{self._spec.name} has no merges that tokexp can run piece by piece.")
         engine = self._backend.piece_engine(whole and self._spec.ignore_merges)
@@ -132,6 +135,6 @@ class Encoder:
             text = splitter.pack([data[offsets[first] : offsets[last]].tobytes()])[0]
             bounds = (offsets[first : last + 1] - offsets[first]).astype(np.int32)
             with engine.buffers() as buffers:
-                ids, places = engine.run(text, bounds, buffers)
-                output.add(ids, places[1:])
+                ids, id_offsets = engine.run(text, bounds, buffers)
+                output.add(ids, id_offsets[1:])
         return output.batch()

@@ -1,18 +1,18 @@
-"""Encoding by the source's own library, for Unigram models and the stages that no kernel matches."""
+"""Encoding by the source's own library, for Unigram, WordPiece and the stages that no kernel matches."""
 
 import json
-from functools import cached_property
 from typing import Any
 
 import tokenizers
 
 from tokexp.encoding import stages
 from tokexp.encoding.added import Allowed
+from tokexp.encoding.fast.splitter import encode_all
 from tokexp.encoding.segments import Segmenter
-from tokexp.encoding.splitter import encode_all
-from tokexp.formats import hf_json
-from tokexp.formats.files import library_errors
+from tokexp.errors import library_errors
+from tokexp.formats import hf_json, sentencepiece_model
 from tokexp.spec import Spec
+from tokexp.util.forks import cached_property
 
 
 class LibraryBackend:
@@ -21,17 +21,10 @@ class LibraryBackend:
         self.segmenter = Segmenter(spec, quick=False)
 
     def _build(self, allow_special: bool) -> Any:
-        content: dict[str, Any] = hf_json.to_dict(self._spec) | {"truncation": None, "padding": None}
-        if self._spec.kind == "unigram" and not allow_special:
-            # Unigram matches every piece in plain text, `</s>` too, unless it is spelled as no text is.
-            hidden = {t.content: f"\uffff {t.id} \uffff" for t in self._spec.added if t.special}
-            vocab = [[hidden.get(piece, piece), score] for piece, score in content["model"]["vocab"]]
-            content["model"] = content["model"] | {"vocab": vocab}
-            content["added_tokens"] = [
-                token | {"content": hidden.get(token["content"], token["content"])}
-                for token in content["added_tokens"]
-            ]
-        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(content))
+        content = hf_json.to_dict(self._spec) | {"truncation": None, "padding": None}
+        tokenizer = tokenizers.Tokenizer.from_str(
+            json.dumps(content if allow_special else hf_json.with_specials_hidden(content))
+        )
         tokenizer.encode_special_tokens = not allow_special
         return tokenizer
 
@@ -53,6 +46,18 @@ class LibraryBackend:
                 return [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
             return [each.ids for each in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
+    def run_model(self, pieces: list[str]) -> list[list[int]]:
+        """The ids of normalized pieces, from the model alone."""
+        if self._spec.sentencepiece is not None:
+            return self._bare.encode(pieces, num_threads=1) if pieces else []
+        model = self._plain.model
+        with library_errors(f"`tokenizers` failed to encode a text with {self._spec.name}"):
+            return [[token.id for token in model.tokenize(piece)] for piece in pieces]
+
+    @cached_property
+    def _bare(self) -> Any:
+        return sentencepiece_model.to_bare_processor(self._spec)
+
     def encode_short(self, text: str, allow_special: Allowed) -> None:
         """A library has no shortcut for short texts."""
 
@@ -62,9 +67,9 @@ class LibraryBackend:
         if finds_its_own or not self.segmenter.finds_tokens(allow_special):
             return self._run(texts, allow_special is True, threads)
         items = [[item for _, item in self.segmenter.raw_items(text, allow_special)] for text in texts]
-        stretches = [item for row in items for item in row if isinstance(item, str)]
+        stretches = [item for listed in items for item in listed if isinstance(item, str)]
         encoded = iter(self._run(stretches, False, threads))
         return [
-            [each for item in row for each in (next(encoded) if isinstance(item, str) else [item])]
-            for row in items
+            [each for item in listed for each in (next(encoded) if isinstance(item, str) else [item])]
+            for listed in items
         ]

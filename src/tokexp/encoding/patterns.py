@@ -1,82 +1,107 @@
-"""The splitting regexes that have a jitted splitter, and their `marks` and `phrases` forms."""
+r"""Splitting regexes: those that tokexp knows by name, and how any of them is lifted to `marks` or `phrases`.
+
+Every pattern is lifted the same way. Its first run of letters, such as `\p{L}+`, becomes a choice between a
+phrase, a whole word, and that run as it was. The rest of the pattern is not touched.
+"""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
-from tokexp.encoding.stages import steps_of
 from tokexp.errors import TokexpError
+from tokexp.formats import hf_rewrites, hf_stages, rank_regex
 from tokexp.spec import Spec
 
 MAX_KEPT_WORDS = 1_000
 
 _WORD = r"\p{L}[\p{L}\p{M}]*"
-_ANY_CASE = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
-_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CONTRACTION, _LEAD = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_O200K = (
-    rf"{_LEAD}{_UPPER}*{_LOWER}+{_ANY_CASE}?|{_LEAD}{_UPPER}+{_LOWER}*{_ANY_CASE}?"
-    rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
-)
-# What stands before and after the part that matches letters.
-_FAMILIES = {
-    "gpt2": (r"'s|'t|'re|'ve|'m|'ll|'d| ?", r"| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"),
-    "llama3": (f"{_ANY_CASE}|{_LEAD}", r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _SPACES),
-    "qwen": (f"{_ANY_CASE}|{_LEAD}", r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _SPACES),
+_QWEN = rank_regex.LLAMA3.replace("{1,3}", "")
+_CL100K = rf"'(?i:[sdmt]|ll|ve|re)|{_LEAD}+\p{{L}}+"
+
+# The patterns that have a jitted splitter, as a tokenizer.json spells them.
+FAMILIES = {
+    "gpt2": rank_regex.GPT2,
+    "llama3": rank_regex.LLAMA3,
+    "qwen": _QWEN,
+    "qwen35": _QWEN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}"),
+    "cl100k": _CL100K + r"+|(?>\p{N}{1,3})| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++\z|\s*[\r\n]|\s+(?!\S)|\s",
+    "cl100k-2023": _CL100K + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+",
+    "o200k": rank_regex.O200K,
+    "tekken": rank_regex.O200K.replace(f"{_CONTRACTION}?", "").replace("{1,3}", ""),
+    # DeepSeek-V3's file holds the newline characters themselves, not their escapes.
+    "deepseek": (
+        r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+        rf"|[^\r\n\p{{L}}\p{{P}}\p{{S}}]?[\p{{L}}\p{{M}}]+| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_SPACES}"
+    ).replace(r"\r\n", "\r\n"),
 }
+CJK = "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]"
+DEEPSEEK_STAGES = [hf_stages.split(r"\p{N}{1,3}"), hf_stages.split(f"{CJK}+")]  # these run before its regex
+
+# A run of letters: `\p{L}+`, a class of letters and marks, or o200k's capitals and then small letters.
+_CLASS_END = r"(?:[^\[\]]|\[[^\]]*\])*\]"
+_LETTERS = re.compile(
+    rf"(?:\\p\{{L\}}|\[\\p\{{Lu\}}{_CLASS_END}\*\[{_CLASS_END}|\[\\p\{{L\}}{_CLASS_END})\+\+?(?!\?)"
+)
 
 
 @dataclass(frozen=True)
-class Cut:
-    """How text is cut into pre-tokens. A word is a letter followed by letters and combining marks.
+class SplitRule:
+    """How text is cut into pieces. A word is a letter followed by letters and combining marks.
 
-    `marks` keeps words whole. Words that start in one of `phrase_scripts` also join over single spaces.
+    `marks` keeps words whole: those that start in one of `mark_scripts`, or all if none is named. Words that
+    start in one of `phrase_scripts`, which `marks` must cover if it is on, also join over single spaces.
     A word that starts in one of `kept_scripts`, or is one of `kept_words`, is cut as the family cuts it.
     """
 
-    family: str  # "gpt2", "llama3", "qwen" or "o200k"
+    family: str  # a key of FAMILIES, or any other pattern itself
     marks: bool = False
     phrase_scripts: tuple[str, ...] = ()
     kept_scripts: tuple[str, ...] = ()
     kept_words: tuple[str, ...] = ()
+    mark_scripts: tuple[str, ...] = ()
 
     @property
     def lifted(self) -> bool:
         return self.marks or bool(self.phrase_scripts)
+
+    @property
+    def family_keeps_marks(self) -> bool:
+        return r"\p{M}" in _around_letters(self.family)[1]
+
+
+def _around_letters(family: str) -> tuple[str, str, str]:
+    """A family's pattern as (what comes before, its first run of letters, the rest)."""
+    pattern = FAMILIES.get(family, family)
+    found = _LETTERS.search(pattern)
+    return (pattern[: found.start()], found[0], pattern[found.end() :]) if found else (pattern, "", "")
 
 
 def script_class(scripts: tuple[str, ...]) -> str:
     return "[" + "".join(rf"\p{{{script}}}" for script in scripts) + "]"
 
 
-def regex(cut: Cut) -> str:
-    """The pattern of a cut, in syntax that both `tokenizers` and tiktoken accept."""
-    if cut.family == "o200k":
-        if cut.phrase_scripts:
-            raise TokexpError("split='phrases' needs the GPT-2, Llama 3 or Qwen pattern, not o200k's.")
-        return _O200K  # it keeps marks with their letters already
-    before, after = _FAMILIES[cut.family]
-    if not cut.lifted:
-        return before + r"\p{L}+" + after
-    guard = f"(?!{script_class(cut.kept_scripts)})" if cut.kept_scripts else ""
-    if cut.kept_words:  # letters and marks only, so nothing in them needs escaping
-        guard += f"(?!(?:{'|'.join(cut.kept_words)})" + r"(?![\p{L}\p{M}]))"
-    choices = [guard + _WORD]
-    if cut.phrase_scripts:
-        joining = f"(?={script_class(cut.phrase_scripts)}){guard}{_WORD}"
-        choices.insert(0, f"{joining}(?: {joining})*")
-    if guard:
-        choices.append(r"\p{L}+")
+def _choices(rule: SplitRule) -> list[str]:
+    """What a lifted rule tries before the family's own run of letters."""
+    guard = f"(?!{script_class(rule.kept_scripts)})" if rule.kept_scripts else ""
+    if rule.kept_words:  # letters and marks only, so nothing in them needs escaping
+        guard += f"(?!(?:{'|'.join(rule.kept_words)})" + r"(?![\p{L}\p{M}]))"
+    joining = f"(?={script_class(rule.phrase_scripts)}){guard}{_WORD}"
+    only = f"(?=(?:{script_class(rule.mark_scripts)}))" if rule.mark_scripts else ""
+    return [f"{joining}(?: {joining})*"] * bool(rule.phrase_scripts) + [only + guard + _WORD] * rule.marks
+
+
+def regex(rule: SplitRule) -> str:
+    """The pattern of a rule, in syntax that both `tokenizers` and tiktoken accept."""
+    before, letters, after = _around_letters(rule.family)
+    choices = _choices(rule)
+    if _WORD not in choices or rule.family not in FAMILIES:  # no letter gets past a word without conditions
+        choices.append(letters)
     return before + (choices[0] if len(choices) == 1 else f"(?:{'|'.join(choices)})") + after
 
 
-def parse(pattern: str) -> Cut | None:
-    """The cut whose regex is exactly `pattern`, if there is one."""
-    if pattern == _O200K:
-        return Cut("o200k")
+def parse(pattern: str) -> SplitRule | None:
+    """The rule whose regex is `pattern`. None if that has no run of letters to lift."""
 
     def scripts(opening: str) -> tuple[str, ...]:
         found = re.search(re.escape(opening) + r"((?:\\p\{[A-Z][A-Za-z_]+\})+)\]\)", pattern)
@@ -84,56 +109,59 @@ def parse(pattern: str) -> Cut | None:
 
     # Any ASCII character but a letter might be regex syntax, which the jitted splitter would take as text.
     listed = re.search(r"\(\?!\(\?:([A-Za-z|\x80-\U0010ffff]+)\)", pattern)
-    words = tuple(listed[1].split("|")) if listed else ()
-    for family in _FAMILIES:
-        for cut in Cut(family), Cut(family, True, scripts("(?=["), scripts("(?!["), words):
-            if regex(cut) == pattern and all(words):
-                return cut
-    return None
+    words = tuple(filter(None, listed[1].split("|"))) if listed else ()
+    joined, kept, only = scripts("(?=["), scripts("(?!["), scripts("(?=(?:[")
+    lifts = [(True, joined, kept, words, only)] * (not only or {*joined} <= {*only})
+    lifts += [(False, joined, kept, words, ())] * bool(joined)
+    families = [*FAMILIES, *(_unlifted(pattern, _choices(SplitRule("", *lift))) for lift in lifts)]
+    rules = [SplitRule(family, *lift) for family in families for lift in lifts]
+    for rule in *map(SplitRule, FAMILIES), *(rule for rule in rules if rule.marks != rule.family_keeps_marks):
+        if regex(rule).replace("\r\n", r"\r\n") == pattern.replace("\r\n", r"\r\n"):
+            return rule
+    return SplitRule(pattern) if _LETTERS.search(pattern) else None
 
 
-def split_stages(spec: Spec) -> tuple[list[Mapping[str, Any]], Cut, Mapping[str, Any]] | None:
-    """A byte-level pre-tokenizer as (earlier stages, known cut, ByteLevel stage), if it has that form."""
-    stages = steps_of(spec.pipeline.get("pre_tokenizer"))
-    if spec.kind != "bytes" or not stages or stages[-1]["type"] != "ByteLevel":
+def _unlifted(pattern: str, choices: list[str]) -> str:
+    """`pattern` without the group that puts `choices` before a run of letters."""
+    before, _, rest = pattern.partition(f"(?:{'|'.join(choices)}|")
+    letters = _LETTERS.match(rest)
+    return before + letters[0] + rest[letters.end() + 1 :] if letters else ""
+
+
+def split_stages(spec: Spec) -> tuple[list[hf_stages.Stage], SplitRule, hf_stages.Stage] | None:
+    """A byte-level pre-tokenizer as (earlier stages, rule, ByteLevel stage), if it has that form."""
+    stages = hf_stages.steps(spec.pipeline.get("pre_tokenizer"))
+    if not spec.rules.byte_level or not stages or stages[-1]["type"] != "ByteLevel":
         return None
     *earlier, byte_level = stages
     if byte_level.get("use_regex", True):
-        return earlier, Cut("gpt2"), byte_level
+        return earlier, SplitRule("gpt2"), byte_level
     if not earlier or earlier[-1]["type"] != "Split" or byte_level.get("add_prefix_space", True):
         return None
     split = earlier.pop()
-    # The known patterns match every character, so dropping what they miss is the same as keeping it.
-    if split["behavior"] != "Isolated" and (split["behavior"], split["invert"]) != ("Removed", True):
+    rule = parse(split["pattern"].get("Regex", ""))
+    # All the named patterns but DeepSeek's match every character, so dropping what they miss drops nothing.
+    drops = (split["behavior"], split["invert"]) == ("Removed", True)
+    if rule is None or not (split["behavior"] == "Isolated" or (drops and rule.family != "deepseek")):
         return None
-    cut = parse(split["pattern"].get("Regex", ""))
-    return None if cut is None else (earlier, cut, byte_level)
+    return earlier, rule, byte_level
 
 
-def cut_of(spec: Spec) -> Cut | None:
-    """The known cut that a byte-level tokenizer's pre-tokenizer ends with."""
+def rule_of(spec: Spec) -> SplitRule | None:
+    """The rule that a byte-level tokenizer's pre-tokenizer ends with."""
     found = split_stages(spec)
     return None if found is None else found[1]
 
 
-def with_cut(spec: Spec, cut: Cut) -> Spec:
-    """The same tokenizer with its regex replaced by that of `cut`."""
-    found = split_stages(spec)
-    if found is None:
-        raise TokexpError(
-            f"{spec.name} does not split text with the GPT-2, Llama 3 or Qwen pattern, so its splitter "
-            "cannot be lifted. Use split='keep'."
-        )
-    earlier, current, byte_level = found
-    if regex(cut) == regex(current):
+def with_rule(spec: Spec, rule: SplitRule) -> Spec:
+    """A tokenizer that has a rule, with `rule` in its stead."""
+    if rule == rule_of(spec):
         return spec
-    if byte_level.get("add_prefix_space", True):
+    if hf_stages.steps(spec.pipeline["pre_tokenizer"])[-1].get("add_prefix_space", True):
         raise TokexpError(
             f"{spec.name} has add_prefix_space on, which would put a space before every pre-token of a "
-            "new regex. Use split='keep', or load it with add_prefix_space off."
+            'new regex. Use split="keep", or a copy of it that has add_prefix_space off.'
         )
-    if len(cut.kept_words) > MAX_KEPT_WORDS:
+    if len(rule.kept_words) > MAX_KEPT_WORDS:
         raise TokexpError(f"A regex can keep at most {MAX_KEPT_WORDS:,} words as the base cuts them.")
-    split = {"type": "Split", "pattern": {"Regex": regex(cut)}, "behavior": "Isolated", "invert": False}
-    stages = {"type": "Sequence", "pretokenizers": [*earlier, split, {**byte_level, "use_regex": False}]}
-    return replace(spec, pipeline={**spec.pipeline, "pre_tokenizer": stages})
+    return hf_rewrites.with_regex(spec, regex(rule))

@@ -1,10 +1,14 @@
 """Byte-pair encoding in plain Python: slow, short, and what the kernel is tested against."""
 
-from collections.abc import Iterator
-from itertools import pairwise
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from tokexp.spec import NORMAL, UNUSED, Spec
+
+Priority = Callable[[str, str], float]  # how early a pair merges: lowest first, and infinity for never
 
 
 class Step(NamedTuple):
@@ -13,27 +17,74 @@ class Step(NamedTuple):
     symbols: tuple[str, ...]  # after this step
 
 
-def priority(spec: Spec, left: str, right: str) -> float | None:
-    """How early a pair merges, lowest first; None if it never does."""
-    if spec.sentencepiece is not None:  # any two parts of a piece merge, at its score
-        piece = spec.vocab.get(left + right)
-        if piece is None or spec.sentencepiece.types[piece] not in (NORMAL, UNUSED):
-            return None
-        return -float(spec.sentencepiece.scores[piece])
-    listed = spec.pairs.get((spec.vocab[left], spec.vocab[right]))
-    return None if listed is None else listed[0]
-
-
-def merge_steps(spec: Spec, symbols: tuple[str, ...]) -> Iterator[Step]:
+def merge_by(priority: Priority, symbols: tuple[str, ...]) -> Iterator[Step]:
     """Merge the best pair, the leftmost among ties, until no pair merges."""
-    while True:
-        ranks = [priority(spec, left, right) for left, right in pairwise(symbols)]
-        candidates = [(rank, at) for at, rank in enumerate(ranks) if rank is not None]
-        if not candidates:
+    while len(symbols) > 1:
+        priorities = list(map(priority, symbols, symbols[1:]))
+        if (best := min(priorities)) == math.inf:
             return
-        best, at = min(candidates)
+        at = priorities.index(best)
         symbols = (*symbols[:at], symbols[at] + symbols[at + 1], *symbols[at + 2 :])
         yield Step(at, best, symbols)
+
+
+def merge_steps(spec: Spec, symbols: tuple[str, ...], priority: Priority | None = None) -> Iterator[Step]:
+    """`merge_by` under a tokenizer's own merges, unless `priority` is given."""
+    return merge_by(priority or priorities_of(spec).of, symbols)
+
+
+class Priorities:
+    """How early each pair merges, lowest first. A pair that never merges has the priority infinity.
+
+    `tokenizers` looks a pair up in its list of merges. SentencePiece has no such list: it joins any two
+    symbols that spell a token, and the token with the highest score goes first.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        tokens, self._by_result = spec.tokens, spec.sentencepiece is not None
+        self._table: dict[object, float]
+        if spec.sentencepiece is not None:
+            scores = spec.sentencepiece.scores.tolist()
+            self._table = {tokens[index]: -scores[index] for index in spec.ids_of_type(NORMAL, UNUSED)}
+        else:
+            merges = spec.merges.tolist()
+            self._table = {(tokens[left], tokens[right]): priority for left, right, _, priority in merges}
+        self._last = math.ceil(max(self._table.values(), default=0))
+
+    def of(self, left: str, right: str) -> float:
+        return self._table.get(self._key(left, right), math.inf)
+
+    def append(self, left: str, right: str) -> None:
+        """Let a pair merge, after all the others."""
+        self._last += 1
+        self._table[self._key(left, right)] = self._last
+
+    def remove(self, left: str, right: str) -> None:
+        del self._table[self._key(left, right)]
+
+    def _key(self, left: str, right: str) -> object:
+        return left + right if self._by_result else (left, right)
+
+
+_priorities: WeakKeyDictionary[Spec, Priorities] = WeakKeyDictionary()
+
+
+def priorities_of(spec: Spec) -> Priorities:
+    """A tokenizer's own priorities. They are shared, so an edit makes its own `Priorities` to change."""
+    if spec not in _priorities:
+        _priorities[spec] = Priorities(spec)
+    return _priorities[spec]
+
+
+def parts(
+    spec: Spec, symbols: Iterable[str], at_least: int = 1, priorities: Priorities | None = None
+) -> tuple[str, ...]:
+    """What merging leaves of a token, or of some parts of one. It stops early at `at_least` parts."""
+    remaining = tuple(symbols)
+    steps = merge_steps(spec, remaining, priorities.of if priorities else None)
+    for step in islice(steps, max(len(remaining) - at_least, 0)):
+        remaining = step.symbols
+    return remaining
 
 
 def byte_names(char: str) -> list[str]:
@@ -61,14 +112,12 @@ def first_symbols(spec: Spec, piece: str) -> tuple[str, ...]:
 def leftover_ids(spec: Spec, symbol: str) -> list[int]:
     """The ids of a symbol that SentencePiece's merging ends with."""
     assert spec.sentencepiece is not None and spec.unk_id is not None
-    piece = spec.vocab.get(symbol)
-    kind = None if piece is None else spec.sentencepiece.types[piece]
-    if kind == UNUSED and len(symbol) > 1:  # undo the merge that made it
-        states = [tuple(symbol), *(step.symbols for step in merge_steps(spec, tuple(symbol)))]
-        if len(states[-1]) == 1:
-            return [each for part in states[-2] for each in leftover_ids(spec, part)]
-    if piece is not None and kind in (NORMAL, UNUSED):
-        return [piece]
+    token = spec.vocab.get(symbol)
+    kind = None if token is None else spec.sentencepiece.types[token]
+    if kind == UNUSED and len(symbol) > 1 and len(parts(spec, symbol)) == 1:  # undo the merge that made it
+        return [each for part in parts(spec, symbol, at_least=2) for each in leftover_ids(spec, part)]
+    if token is not None and kind in (NORMAL, UNUSED):
+        return [token]
     return [spec.vocab[name] for name in byte_names(symbol)] if spec.byte_fallback else [spec.unk_id]
 
 
@@ -90,7 +139,4 @@ def bpe(spec: Spec, piece: str, whole: bool = False) -> list[int]:
     """The ids of one pre-token, spelled as the vocabulary does: by merges alone, unless `whole`."""
     if whole and (token := whole_token(spec, piece)) is not None:
         return [token]
-    symbols = first_symbols(spec, piece)
-    for step in merge_steps(spec, symbols):
-        symbols = step.symbols
-    return final_ids(spec, symbols)
+    return final_ids(spec, parts(spec, first_symbols(spec, piece)))

@@ -23,6 +23,7 @@ _NAMES = """
     Takri Tangsa Tangut Thaana Tifinagh Tirhuta Toto Ugaritic Vai Wancho Warang_Citi Yezidi Yi
 """
 SCRIPTS = tuple(_NAMES.split())
+EVERY_SCRIPT = ("Letter",)  # a Unicode property, as scripts are
 MAIN_SHARE = 0.1  # below this, a script is a guest in the text: names, quotations, code
 
 
@@ -57,6 +58,12 @@ def main_scripts(texts: Iterable[str] | Mapping[str, float]) -> tuple[str, ...]:
     # Measured against the largest, so that a mix of many languages keeps them all.
     least = MAIN_SHARE * max(shares.values(), default=0)
     return tuple(sorted(script for script, share in shares.items() if share >= least))
+
+
+def taught_scripts(texts: Iterable[str] | Mapping[str, float]) -> tuple[str, ...]:
+    """The scripts to lift for some text. Marks of a script that has no name here need them all lifted."""
+    characters = texts if isinstance(texts, Mapping) else Counter("".join(texts))
+    return main_scripts(characters) or (EVERY_SCRIPT if matching(r"\p{M}", "".join(characters)) else ())
 
 
 def checked_scripts(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -1,14 +1,13 @@
 """Everything that happens to a text before the kernels: added tokens, the normalizer, a leading space."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from tokexp.encoding import stages
 from tokexp.encoding.added import Allowed, Matcher
+from tokexp.formats import hf_stages
 from tokexp.spec import NORMAL, SPACE, USER_DEFINED, AddedToken, Spec
+from tokexp.util.forks import cached_property
 
 _PREPEND = {"type": "Prepend", "prepend": SPACE}
 _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
@@ -17,7 +16,7 @@ _UNICODE_FORMS = {"NFC", "NFD", "NFKC", "NFKD"}
 
 def plain_metaspace(spec: Spec) -> Mapping[str, Any] | None:
     """The pre-tokenizer, if all it does is to write spaces as `▁` and put one in front."""
-    match stages.steps_of(spec.pipeline.get("pre_tokenizer")):
+    match hf_stages.steps(spec.pipeline.get("pre_tokenizer")):
         case [{"type": "Metaspace", "replacement": "▁", "split": False, "prepend_scheme": _} as metaspace]:
             return None if "add_prefix_space" in metaspace else metaspace
     return None
@@ -33,12 +32,12 @@ class Segmenter:
     def __init__(self, spec: Spec, quick: bool) -> None:
         self._spec = spec
         model = spec.sentencepiece
-        steps = [] if model else stages.steps_of(spec.pipeline.get("normalizer"))
+        steps = [] if model else hf_stages.steps(spec.pipeline.get("normalizer"))
         self._skips_ascii = not model and all(step.get("type") in _UNICODE_FORMS for step in steps)
         self.has_normalizer = bool(model or steps)
         late = {} if model else {self._normalize(t.content): t for t in spec.added if t.normalized}
-        if model and spec.kind != "unigram":
-            for index in np.flatnonzero(model.types == USER_DEFINED).tolist():
+        if spec.rules.has_merges:  # a Unigram model weighs its user-defined tokens like any others
+            for index in spec.ids_of_type(USER_DEFINED):
                 late[spec.tokens[index] or ""] = AddedToken(index, spec.tokens[index] or "", special=False)
         self._late = Matcher(late)
         self._early = Matcher({t.content: t for t in spec.added if model or not t.normalized})
@@ -54,7 +53,9 @@ class Segmenter:
             marks = (marks or (not steps and plain_metaspace(spec) is not None)) and SPACE in spec.vocab
             self._prefix = " " if _PREPEND in steps else ""
         sees_spaces = spec.ignore_merges or any(SPACE in text or " " in text for text in late)
-        self.keeps_spaces = bool(quick and spec.kind == "chars" and marks and not sees_spaces)
+        self.keeps_spaces = bool(
+            quick and spec.rules.has_merges and spec.rules.marks_spaces and marks and not sees_spaces
+        )
 
     def _normalize(self, text: str) -> str:
         if not self.has_normalizer or (self._skips_ascii and text.isascii()):

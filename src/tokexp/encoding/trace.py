@@ -1,19 +1,23 @@
-"""The steps of the reference BPE on one text, as data that also displays."""
+"""The steps of the reference BPE, Unigram or WordPiece on one text, as data that also displays."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from tokexp import bytemap
-from tokexp.encoding import reference
-from tokexp.encoding.kernel_backend import runs_on_kernel
+from tokexp.encoding import lookup, reference
+from tokexp.encoding.encoder import Encoder
+from tokexp.encoding.fast.backend import runs_on_kernel
 from tokexp.encoding.segments import Segmenter
 from tokexp.encoding.stages import split_normalized
 from tokexp.errors import TokexpError
-from tokexp.render import html
 from tokexp.spec import SPACE, Spec
+from tokexp.util import html
+from tokexp.util.clusters import readable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,6 +34,18 @@ class TraceStep(NamedTuple):
     right: bytes
     result: bytes
     symbols: tuple[bytes, ...]  # after this step
+    ids: tuple[int | None, ...] = ()  # of `symbols`; a character that is no token has none
+
+
+class TraceCut(NamedTuple):
+    """One step of a model without merges: a way to cut the beginning of a piece.
+
+    Unigram has one for each length, the cut with the best `score`. WordPiece has one for each token it takes.
+    """
+
+    symbols: tuple[bytes, ...]
+    score: float | None
+    ids: tuple[int | None, ...] = ()
 
 
 class PieceTrace(NamedTuple):
@@ -38,6 +54,18 @@ class PieceTrace(NamedTuple):
     ids: tuple[int, ...]
     tokens: tuple[bytes, ...]
     whole: bool  # looked up whole, as an added token or by `ignore_merges`; `steps` is what merges would do
+    cuts: tuple[TraceCut, ...] = ()
+    start_ids: tuple[int | None, ...] = ()
+
+
+class Row(NamedTuple):
+    """One line of a piece's trace as it is shown."""
+
+    name: str
+    detail: str
+    symbols: tuple[bytes, ...]
+    ids: tuple[int | None, ...]
+    latest: int = -1  # the index of the symbol that this step made
 
 
 def _label(symbol: bytes) -> str:
@@ -58,10 +86,21 @@ class Trace:
         return [step for piece in self.pieces for step in piece.steps]
 
     @property
+    def cuts(self) -> list[TraceCut]:
+        return [cut for piece in self.pieces for cut in piece.cuts]
+
+    @property
     def table(self) -> pd.DataFrame:
-        """A row for each merge."""
+        """A row for each merge or, in a model without merges, for each cut."""
         import pandas as pd
 
+        if self.cuts:
+            cuts = [
+                (number, "|".join(map(_label, cut.symbols)), _label(cut.symbols[-1]), cut.score)
+                for number, piece in enumerate(self.pieces)
+                for cut in piece.cuts
+            ]
+            return pd.DataFrame(cuts, columns=["piece", "cut", "last", "score"])
         rows = [
             (number, step.position, step.priority, *map(_label, (step.left, step.right, step.result)))
             for number, piece in enumerate(self.pieces)
@@ -70,28 +109,38 @@ class Trace:
         return pd.DataFrame(rows, columns=["piece", "position", "priority", "left", "right", "result"])
 
     def __repr__(self) -> str:
-        return "\n".join(
-            f"{name:<9}{detail:<22}{' '.join(repr(_label(symbol)) for symbol in symbols)}"
-            for piece in self.pieces
-            for name, detail, symbols, _ in _rows(piece)
-        )
+        return "\n".join(as_text(row) for piece in self.pieces for row in rows_of(piece))
 
     def _repr_html_(self) -> str:
-        blocks = (
-            {name: (detail, html.token_spans(symbols, ids)) for name, detail, symbols, ids in _rows(piece)}
-            for piece in self.pieces
-        )
-        return "<br>".join(map(html.labelled_rows, blocks))
+        return "<br>".join(as_html(rows_of(piece)) for piece in self.pieces)
 
 
-def _rows(piece: PieceTrace) -> Iterator[tuple[str, str, tuple[bytes, ...], tuple[int, ...] | None]]:
-    """A name, some small print, the symbols at that point and, in the last row, their ids."""
-    yield "start", "", piece.start, None
+def rows_of(piece: PieceTrace) -> Iterator[Row]:
+    """The first symbols, each step, and the result."""
+    yield Row("start", "", piece.start, piece.start_ids)
     for number, step in enumerate(piece.steps, 1):
-        yield f"merge {number}", f"priority {step.priority:,.10g}", step.symbols, None
+        pair = " + ".join(readable(part).replace(" ", "␣") for part in (step.left, step.right))
+        detail = f"{pair}, priority {step.priority:,.10g}"
+        yield Row(f"merge {number}", detail, step.symbols, step.ids, step.position)
+    for number, cut in enumerate(piece.cuts, 1):
+        detail = "longest match" if cut.score is None else f"score {cut.score:.3f}"
+        yield Row(f"cut {number}", detail, cut.symbols, cut.ids, len(cut.symbols) - 1)
     unmerged = len(piece.start) - len(piece.steps) > 1
     how = "found whole: " if piece.whole and unmerged else ""
-    yield "ids", how + ", ".join(map(str, piece.ids)), piece.tokens, piece.ids
+    yield Row("ids", how + ", ".join(map(str, piece.ids)), piece.tokens, piece.ids)
+
+
+def as_text(row: Row) -> str:
+    """The latest symbol stands in brackets."""
+    labels = (repr(_label(symbol)) for symbol in row.symbols)
+    marked = (f"[{label}]" if at == row.latest else label for at, label in enumerate(labels))
+    return f"{row.name:<8} {row.detail:<32} {' '.join(marked)}"
+
+
+def as_html(rows: Iterable[Row]) -> str:
+    return html.labelled_rows(
+        {row.name: (row.detail, html.token_spans(row.symbols, row.ids, latest=row.latest)) for row in rows}
+    )
 
 
 def _bytes_of(spec: Spec, symbol: str) -> bytes:
@@ -102,24 +151,47 @@ def _bytes_of(spec: Spec, symbol: str) -> bytes:
 def _trace_piece(spec: Spec, piece: str) -> PieceTrace:
     symbols = reference.first_symbols(spec, piece)
     start = shown = tuple(_bytes_of(spec, symbol) for symbol in symbols)
-    steps = []
+    start_ids, steps = tuple(map(spec.vocab.get, symbols)), []
     for at, priority, after in reference.merge_steps(spec, symbols):
         symbols, (left, right) = after, shown[at : at + 2]
         shown = (*shown[:at], left + right, *shown[at + 2 :])
-        steps.append(TraceStep(at, priority + 0, left, right, left + right, shown))
+        known = tuple(map(spec.vocab.get, symbols))
+        steps.append(TraceStep(at, priority + 0, left, right, left + right, shown, known))
     whole = reference.whole_token(spec, piece)
     ids = reference.final_ids(spec, symbols) if whole is None else [whole]
-    return PieceTrace(start, tuple(steps), tuple(ids), tuple(map(spec.token_bytes, ids)), whole is not None)
+    tokens = tuple(map(spec.token_bytes, ids))
+    return PieceTrace(start, tuple(steps), tuple(ids), tokens, whole is not None, start_ids=start_ids)
 
 
-def trace(spec: Spec, text: str) -> Trace:
+def _look_up_piece(spec: Spec, piece: str) -> PieceTrace:
+    model, text = lookup.model_of(spec), spec.rules.unspell(piece).decode()
+    if lookup.is_too_long(spec, text):
+        cuts = [lookup.Cut((text,), 0.0)]
+    elif model.takes_longest:
+        cuts = list(lookup.longest_cuts(model, text))
+    else:
+        rounded = float if spec.sentencepiece is None else lambda score: float(np.float32(score))
+        cuts = lookup.best_cuts(model, text, rounded)
+    ids = tuple(lookup.ids_of(spec, cuts[-1].parts))
+    shown = (
+        TraceCut(
+            tuple(map(str.encode, parts)),
+            None if model.takes_longest else score,
+            tuple(map(model.ids.get, parts)),
+        )
+        for parts, score in cuts
+    )
+    symbols = lookup.symbols_of(spec, text)
+    start, start_ids = tuple(map(str.encode, symbols)), tuple(map(model.ids.get, symbols))
+    return PieceTrace(start, (), ids, tuple(map(spec.token_bytes, ids)), False, tuple(shown), start_ids)
+
+
+def trace(spec: Spec, encoder: Encoder, text: str) -> Trace:
     if not isinstance(text, str) or len(text) > MAX_TRACE_CHARS:
         raise TokexpError(f"trace takes one str of at most {MAX_TRACE_CHARS:,} characters: try a sentence.")
-    if not runs_on_kernel(spec):
-        why = (
-            "is a Unigram model, which has no merges" if spec.kind == "unigram" else "is run by `tokenizers`"
-        )
-        raise TokexpError(f"{spec.name} {why}, so there are no steps to trace.")
+    if spec.rules.has_merges and not runs_on_kernel(spec):
+        raise TokexpError(f"{spec.name} is run by `tokenizers`, so there are no steps to trace.")
+    trace_piece = _trace_piece if spec.rules.has_merges else _look_up_piece
     bytemap.utf8(text)
     pieces = []
     for item in Segmenter(spec, quick=False).items(text, False):
@@ -127,5 +199,11 @@ def trace(spec: Spec, text: str) -> Trace:
             token = (spec.token_bytes(item),)
             pieces.append(PieceTrace(token, (), (item,), token, True))
         else:
-            pieces += [_trace_piece(spec, piece) for piece in split_normalized(spec, *item)]
-    return Trace(text, tuple(pieces))
+            pieces += [trace_piece(spec, piece) for piece in split_normalized(spec, *item)]
+    result = Trace(text, tuple(pieces))
+    if not spec.rules.has_merges and result.ids != encoder.encode(text):
+        raise TokexpError(
+            f"trace cannot follow how the library of {spec.name} encodes {text!r:.80}: it spells spaces or "
+            "breaks a tie in a way of its own. Use display.tokens."
+        )
+    return result

@@ -1,13 +1,11 @@
 """The `example:` tokenizers, read in place from their makers' packages, which are never imported."""
 
-import ast
 import importlib.util
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tokexp.errors import TokexpError
-from tokexp.formats import files, hf_stages, rank_file, sentencepiece_model
+from tokexp.formats import files, hf_stages, rank_file, rank_regex, sentencepiece_model, tekken
 from tokexp.spec import Spec
 
 _FILES = {
@@ -15,6 +13,23 @@ _FILES = {
     "llama4": ("llama_models", "llama4/tokenizer.model"),
     "mistral": ("mistral_common", "data/tokenizer.model.v1"),
     "mistral-v3": ("mistral_common", "data/mistral_instruct_tokenizer_240323.model.v3"),
+    "tekken": ("mistral_common", "data/tekken_240911.json"),
+}
+
+# In these lists `vision_:0-1` stands for vision_reserved_special_token_0 and _1.
+_LLAMA_SETTINGS = {
+    "llama3": (
+        rank_regex.LLAMA3,
+        """begin_of_text end_of_text :0-1 finetune_right_pad_id step_id start_header_id end_header_id eom_id
+        eot_id python_tag image :2-245""",
+    ),
+    "llama4": (
+        rank_regex.O200K,
+        """begin_of_text end_of_text fim_prefix fim_middle fim_suffix header_start header_end eom eot step
+        text_post_train_:0-5 python_start python_end finetune_right_pad text_post_train_:8-68 image_start
+        image_end vision_:0-1 tile_x_separator tile_y_separator vision_:2-5 image vision_:6-6 patch
+        vision_:7-1047 reasoning_:0-7 reasoning_thinking_start reasoning_thinking_end :0-903""",
+    ),
 }
 
 # A Llama turn is a header that names the role, a blank line, the content and an end marker.
@@ -30,7 +45,7 @@ _LLAMA_CHAT = (
 
 
 def tokenizer_file(name: str) -> Path:
-    """Where an example's rank file or SentencePiece model is. `name` may start with "example:"."""
+    """Where an example's file is. `name` may start with "example:"."""
     name = name.removeprefix("example:")
     if name not in _FILES:
         choices = ", ".join(f"example:{each}" for each in _FILES)
@@ -48,6 +63,8 @@ def tokenizer_file(name: str) -> Path:
 
 def read(name: str) -> Spec:
     path, name = tokenizer_file(name), name.removeprefix("example:")
+    if path.suffix == ".json":
+        return tekken.from_dict(files.parse_json(files.read_bytes(path), path), name, path)
     if name in _LLAMA_MARKERS:
         spec = _read_llama(name, path)
     else:
@@ -59,7 +76,7 @@ def read(name: str) -> Spec:
 def _read_llama(name: str, path: Path) -> Spec:
     ranks = rank_file.parse(files.read_bytes(path), path)
     pattern, names = llama_settings(name)
-    specials = {content: len(ranks) + place for place, content in enumerate(names)}
+    specials = {content: len(ranks) + index for index, content in enumerate(names)}
     opening, closing, end = _LLAMA_MARKERS[name]
     chat = _LLAMA_CHAT.replace("OPEN", opening).replace("CLOSE", closing).replace("END", end)
     config = {"bos_token": names[0], "eos_token": names[1], "chat_template": chat}
@@ -67,34 +84,12 @@ def _read_llama(name: str, path: Path) -> Spec:
 
 
 def llama_settings(name: str) -> tuple[str, list[str]]:
-    """A Llama example's regex and special tokens, from the constants in the tokenizer.py beside its file."""
-    path = tokenizer_file(name).with_name("tokenizer.py")
-    values: dict[str, Any] = {}
-    with files.library_errors(f"{path} is not laid out as tokexp expects. Install llama-models 0.3"):
-        for node in ast.walk(ast.parse(files.read_bytes(path))):
-            match node:
-                case ast.Assign(targets=[ast.Name(id=target)]) if target not in values:
-                    if (value := _constant(node.value, values)) is not None:
-                        values[target] = value
-        names, first = values["special_tokens"], 2 if name.endswith("3") else 0
-        reserved = range(first, first + values["num_reserved_special_tokens"] - len(names))
-        pattern = values.get("pat_str") or values["O200K_PATTERN"]
-    return pattern, names + [f"<|reserved_special_token_{number}|>" for number in reserved]
-
-
-def _constant(node: ast.expr, known: dict[str, Any]) -> Any:
-    """The value of the few kinds of expression that list special tokens; None for any other."""
-    match node:
-        case ast.Constant(value=value):
-            return value
-        case ast.Name(id=name):
-            return known.get(name)
-        case ast.List(elts=items):
-            return [_constant(item, known) for item in items]
-        case ast.BinOp(op=ast.Add()):
-            left, right = _constant(node.left, known), _constant(node.right, known)
-            return left + right if isinstance(left, list) and isinstance(right, list) else None
-        case ast.Call(func=ast.Name(id="get_reserved_special_tokens")):
-            group, count, first = map(ast.literal_eval, node.args)
-            return [f"<|{group}_reserved_special_token_{number}|>" for number in range(first, first + count)]
-    return None
+    """A Llama example's regex and its special tokens in id order, neither of which its rank file holds."""
+    pattern, listing = _LLAMA_SETTINGS[name.removeprefix("example:")]
+    names = []
+    for entry in listing.split():
+        stem, _, span = entry.partition(":")
+        first, _, last = span.partition("-")
+        numbers = range(int(first), int(last) + 1) if span else ()
+        names += [f"{stem}reserved_special_token_{number}" for number in numbers] or [stem]
+    return pattern, [f"<|{each}|>" for each in names]

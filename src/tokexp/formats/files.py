@@ -1,6 +1,5 @@
 """Reading a tokenizer's files, with the checks that every format shares."""
 
-import gc
 import json
 import re
 from collections.abc import Collection, Iterator
@@ -62,6 +61,15 @@ def read_bytes(path: Path) -> bytes:
             f"{path} is a web page (HTML), not a tokenizer file. Download the raw file instead."
         )
     return data
+
+
+def starts_with(path: Path, start: bytes) -> bool:
+    """For files that may be too large to read."""
+    with reading(path):
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(len(start)) == start
 
 
 def matching(folder: Path, pattern: str) -> list[Path]:
@@ -156,26 +164,3 @@ def tokens_by_id(vocab: dict[str, Any], source: object) -> list[str | None]:
 
 def is_id(value: Any, limit: int = MAX_IDS) -> bool:
     return type(value) is int and 0 <= value < limit
-
-
-@contextmanager
-def gc_paused() -> Iterator[None]:
-    """Python's collector would scan a vocabulary's many little lists again and again as they are made."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@contextmanager
-def library_errors(context: str) -> Iterator[None]:
-    """Report another library's refusal as a TokexpError, a Rust panic too (which is no `Exception`)."""
-    try:
-        yield
-    except (TokexpError, KeyboardInterrupt, SystemExit, MemoryError):
-        raise
-    except BaseException as error:
-        raise TokexpError(f"{context} ({type(error).__name__}: {error!s:.300})") from error

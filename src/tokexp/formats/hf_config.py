@@ -8,13 +8,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tokexp.errors import shape_errors
 from tokexp.formats import files, hf_added, hf_stages, sentencepiece_model
-from tokexp.spec import USER_DEFINED, Spec
+from tokexp.spec import MAX_IDS, USER_DEFINED, Spec
 
 CONFIG = "tokenizer_config.json"
 TEMPLATE = "chat_template.jinja"
 MORE_TEMPLATES = "additional_chat_templates"
-FILES = (CONFIG, "special_tokens_map.json", "added_tokens.json", TEMPLATE, f"{MORE_TEMPLATES}/*.jinja")
+ADDED = "added_tokens.json"
+SETTINGS_FILES = (CONFIG, "special_tokens_map.json", ADDED, TEMPLATE, f"{MORE_TEMPLATES}/*.jinja")
+# Data that only some classes read: the families of those classes, and the attribute that holds it.
+CLASS_FILES = {
+    "normalizer.json": (("whisper",), "english_spelling_normalizer"),
+    "entity_vocab.json": (("luke", "mluke"), "entity_vocab"),
+}
+FILES = (*SETTINGS_FILES, *CLASS_FILES)
+
+GENERIC = "PreTrainedTokenizerFast"
+GENERIC_NAMES = (GENERIC, "TokenizersBackend")
+BASE_CLASS = "base_tokenizer_class"  # the setting that remembers a class which had to give way to GENERIC
+# Two facts about a source's files that travel with its settings, and are never written as settings.
+CARRIED = "class_files"  # the content of each of CLASS_FILES
+HAD_TEMPLATE_FILES = "had_template_files"
 
 _LISTED = "additional_special_tokens"
 # transformers loads that list in quadratic time. Tokens past its end are still special, by tokenizer.json.
@@ -26,7 +41,10 @@ _DROPPED = {
     *("added_tokens_decoder", "model_type", "vocab_size", "extra_ids", "fast_tokenizer_files"),
     *("name_or_path", "_name_or_path", "is_local", "local_files_only", "backend", "files_loaded"),
     *("vocab", "merges", "post_processor", "tokenizer_padding", "tokenizer_truncation", "tokenizer_object"),
+    *(CARRIED, HAD_TEMPLATE_FILES),
 }
+# In transformers 4, these classes replace the post-processor by what `add_bos_token` and `add_eos_token` say.
+_REBUILD_ENDS = ("llama", "codellama", "gemma", "cohere", "gptneox")
 
 
 def read(folder: Path) -> dict[str, Any]:
@@ -34,7 +52,7 @@ def read(folder: Path) -> dict[str, Any]:
     config = files.read_settings(folder / CONFIG)
     if "added_tokens_decoder" not in config:
         config |= files.read_settings(folder / "special_tokens_map.json")
-        listed = files.read_settings(folder / "added_tokens.json").items()
+        listed = files.read_settings(folder / ADDED).items()
         config["added_tokens_decoder"] = {str(index): {"content": content} for content, index in listed}
     if "tokenizer_class" not in config:
         model = files.read_settings(folder / "config.json")
@@ -43,13 +61,17 @@ def read(folder: Path) -> dict[str, Any]:
     if (folder / TEMPLATE).exists():
         paths["default"] = folder / TEMPLATE
     if templates := {name: files.as_text(files.read_bytes(path), path) for name, path in paths.items()}:
-        config["chat_template"] = templates
+        config |= {"chat_template": templates, HAD_TEMPLATE_FILES: True}
+    config.pop(CARRIED, None)
+    for name, (families, _) in CLASS_FILES.items():
+        if family(config).startswith(families) and (folder / name).is_file():
+            config[CARRIED] = {name: files.read_settings(folder / name)}
     return config
 
 
 def apply(spec: Spec, config: Mapping[str, Any], source: object) -> Spec:
     """Give a tokenizer its settings, and the tokens that transformers would add because they name them."""
-    with files.library_errors(f"Cannot load {source}: its {CONFIG} has a malformed entry. Mend it"):
+    with shape_errors(f"Cannot load {source}: its {CONFIG} has a malformed entry. Mend it"):
         plain = _plain({**spec.config, **config})
         entries = _missing_tokens(spec, config, plain)
     if entries:
@@ -154,13 +176,18 @@ def with_bos_and_eos(spec: Spec) -> Spec:
 
 def family(config: Mapping[str, Any]) -> str:
     """The declared class or model type, spelled so that both start alike: `xlmroberta...`."""
-    return re.sub("[-_]", "", str(config.get("tokenizer_class") or config.get("model_type"))).lower()
+    return re.sub("[-_]", "", str(_declared(config) or config.get("model_type"))).lower()
+
+
+def _declared(config: Mapping[str, Any]) -> Any:
+    name = config.get("tokenizer_class")
+    return config.get(BASE_CLASS, name) if name in GENERIC_NAMES else name
 
 
 def tokenizer_class(config: Mapping[str, Any]) -> Any:
     """The class of transformers' own that the settings declare or the model's type implies, or None."""
-    name, model_type = config.get("tokenizer_class"), config.get("model_type")
-    if name in ("PreTrainedTokenizerFast", "TokenizersBackend") or not (name or model_type):
+    name, model_type = _declared(config), config.get("model_type")
+    if name in GENERIC_NAMES or not (name or model_type):
         return None
     import transformers
     from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
@@ -179,7 +206,9 @@ def settings(spec: Spec) -> dict[str, Any]:
     config = _plain(spec.config)
     added = {token.content for token in spec.added}
     if found := tokenizer_class(config):
-        config = _class_defaults(found) | config
+        config = _class_defaults(found) | config | {BASE_CLASS: _declared(config) or found.__name__}
+    # Without this, transformers 4 also returns token_type_ids, which `generate` refuses.
+    config.setdefault("model_input_names", ["input_ids", "attention_mask"])
     config = {
         key: value for key, value in config.items() if key not in _DROPPED and not key.endswith("_file")
     }
@@ -193,7 +222,7 @@ def settings(spec: Spec) -> dict[str, Any]:
         stand_in = spec.tokens[padding["pad_id"]]  # `enable_padding()` says "[PAD]", whatever the vocabulary
         is_special = any(token.special and token.content == stand_in for token in spec.added)
         config.setdefault("pad_token", stand_in if is_special else None)
-    return config | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    return config | {"tokenizer_class": GENERIC}
 
 
 def _class_defaults(found: Any) -> dict[str, Any]:
@@ -202,9 +231,25 @@ def _class_defaults(found: Any) -> dict[str, Any]:
     return {"padding_side": found.padding_side, "model_input_names": found.model_input_names, **tokens}
 
 
-def to_text(config: Mapping[str, Any]) -> str:
-    """tokenizer_config.json. The chat templates go inside it, where every version of transformers looks."""
-    config = dict(config)
-    if isinstance(templates := config.get("chat_template"), dict):
-        config["chat_template"] = [{"name": name, "template": templates[name]} for name in sorted(templates)]
-    return json.dumps(config, ensure_ascii=False, indent=2, sort_keys=True) + "\n"
+def class_settings(spec: Spec, found: Any) -> dict[str, Any]:
+    """The settings for `found`, a class of transformers that builds its own stages from the vocabulary."""
+    config, arguments = settings(spec), inspect.signature(found.__init__).parameters
+    config.pop(BASE_CLASS, None)
+    # Left to itself, the class would give a new id to each of its default tokens that is missing.
+    config = dict.fromkeys(role for role in _ROLES if role in arguments) | config
+    config |= {key: spec.config[key] for key in ("legacy", "extra_ids") if key in spec.config}
+    is_own = found is tokenizer_class(spec.config)
+    config["tokenizer_class"] = (_declared(spec.config) if is_own else None) or found.__name__
+    if family(config).startswith(_REBUILD_ENDS):
+        ids = {token.content: token.id for token in spec.added}
+        first, *_, last = hf_stages.layout(spec.pipeline.get("post_processor"), MAX_IDS, None) * 2
+        config["add_bos_token"] = first == ids.get(config.get("bos_token", ""))
+        config["add_eos_token"] = last == ids.get(config.get("eos_token", ""))
+    return config
+
+
+def live_class_files(source: Any) -> dict[str, Any]:
+    """The setting that carries a live tokenizer's `CLASS_FILES`, which `save_pretrained` does not write."""
+    held = {name: getattr(source, attribute, None) for name, (_, attribute) in CLASS_FILES.items()}
+    held = {name: content for name, content in held.items() if content}
+    return {CARRIED: held} if held else {}

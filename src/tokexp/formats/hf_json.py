@@ -13,11 +13,13 @@ import tokenizers
 from numpy.typing import NDArray
 
 from tokexp import bytemap
-from tokexp.errors import TokexpError, warn
+from tokexp.errors import TokexpError, library_errors, warn
 from tokexp.formats import files, hf_added, hf_stages, sentencepiece_to_hf
 from tokexp.spec import LEFT, MAX_MERGES, RIGHT, Spec
+from tokexp.util.memory import gc_paused
 
 _AFFIXES = ("continuing_subword_prefix", "end_of_word_suffix")
+LONGEST_WORD = "max_input_chars_per_word"  # WordPiece makes a longer piece unknown
 
 
 def from_dict(content: Mapping[str, Any], name: str, source: object) -> Spec:
@@ -25,8 +27,8 @@ def from_dict(content: Mapping[str, Any], name: str, source: object) -> Spec:
     model = content.get("model")
     if not isinstance(model, dict):
         raise files.damaged(source, 'it has no "model" object, so it is not a tokenizer.json')
-    read_model = _read_bpe if _model_type(model, source) == "BPE" else _read_unigram
-    spec, vocab = read_model(model, name, source)
+    readers = {"BPE": _read_bpe, "Unigram": _read_unigram, "WordPiece": _read_wordpiece}
+    spec, vocab = readers[_model_type(model, source)](model, name, source)
     entries = content.get("added_tokens", [])
     if not isinstance(entries, list):
         raise files.damaged(source, "its added_tokens are not a list")
@@ -40,12 +42,12 @@ def from_dict(content: Mapping[str, Any], name: str, source: object) -> Spec:
 
 def _model_type(model: Mapping[str, Any], source: object) -> str:
     """Old files give no type, and their fields tell."""
-    telltales = {"merges": "BPE", "unk_id": "Unigram", "max_input_chars_per_word": "WordPiece"}
+    telltales = {"merges": "BPE", "unk_id": "Unigram", LONGEST_WORD: "WordPiece"}
     kind = model.get("type") or next((telltales[key] for key in telltales if key in model), "WordLevel")
-    if kind not in ("BPE", "Unigram"):
+    if kind not in ("BPE", "Unigram", "WordPiece"):
         raise TokexpError(
-            f"Cannot load {source}: its model is {kind!s:.40}, and tokexp works on BPE and Unigram "
-            "tokenizers. Choose one of those."
+            f"Cannot load {source}: its model is {kind!s:.40}, and tokexp works on BPE, Unigram and "
+            "WordPiece tokenizers. Choose one of those."
         )
     return kind
 
@@ -100,6 +102,10 @@ def _operands(merges: Any, source: object) -> list[str]:
     if len(merges) > MAX_MERGES:
         raise files.over_limit(source, f"more than {MAX_MERGES:,} merges")
     forms = set(map(type, merges))
+    if forms == {str, list}:  # a script appended strings to pairs, or pairs to strings
+        warn(f"The merges of {source} mix strings and pairs, which tokenizers refuses. Save to mend it.")
+        listed = (merge for merge in merges if type(merge) is list or not merge.startswith("#version"))
+        merges, forms = [merge if type(merge) is list else merge.split(" ") for merge in listed], {list}
     if forms == {str}:
         joined = " ".join(merges)
         if "#version" in joined:
@@ -113,7 +119,7 @@ def _operands(merges: Any, source: object) -> list[str]:
             return list(chain.from_iterable(merges))
         odd = next(merge for merge in merges if len(merge) != 2)
     else:
-        raise files.damaged(source, 'its merges must be all "a b" strings or all ["a", "b"] pairs')
+        raise files.damaged(source, 'its merges must be "a b" strings or ["a", "b"] pairs')
     raise files.damaged(source, f"the merge {odd!r:.80} does not have two parts")
 
 
@@ -173,6 +179,22 @@ def _read_unigram(model: Mapping[str, Any], name: str, source: object) -> tuple[
     return spec, vocab
 
 
+def _read_wordpiece(model: Mapping[str, Any], name: str, source: object) -> tuple[Spec, dict[str, int]]:
+    vocab = _option(model, "vocab", dict, source) or {}
+    tokens = files.tokens_by_id(vocab, source)
+    if (unknown := _option(model, "unk_token", str, source)) not in vocab:
+        raise files.damaged(source, f"its unknown token, {unknown!r:.80}, is not in its vocabulary")
+    prefix, longest = _option(model, _AFFIXES[0], str, source), model.get(LONGEST_WORD)
+    if prefix is None or not files.is_id(longest, 2**63):
+        raise files.damaged(source, f"its model needs a {_AFFIXES[0]} and a whole number as {LONGEST_WORD}")
+    files.check_tokens([prefix], source)
+    extras = {_AFFIXES[0]: prefix, LONGEST_WORD: longest}
+    merges = np.empty((0, 4), dtype=np.int32)
+    return Spec(
+        "wordpiece", "hf", name, tuple(tokens), merges, unk_id=vocab[unknown], model_extras=extras
+    ), vocab
+
+
 def to_dict(spec: Spec) -> dict[str, Any]:
     """The content of a tokenizer.json that gives the same ids, for a tokenizer of any origin."""
     if spec.sentencepiece is not None:
@@ -183,12 +205,18 @@ def to_dict(spec: Spec) -> dict[str, Any]:
         for token in spec.added
     ]
     stages = {name: spec.pipeline.get(name) for name in hf_stages.STAGES}
-    model = _unigram_model(spec, vocab) if spec.kind == "unigram" else _bpe_model(spec, vocab)
+    writers = {
+        "bytes": _bpe_model,
+        "chars": _bpe_model,
+        "unigram": _unigram_model,
+        "wordpiece": _wordpiece_model,
+    }
+    model = writers[spec.kind](spec, vocab)
     return {"version": "1.0", "added_tokens": added, **stages, "model": model}
 
 
 def _bpe_model(spec: Spec, vocab: dict[str, int]) -> dict[str, Any]:
-    with files.gc_paused():
+    with gc_paused():
         merges = np.array(spec.tokens, dtype=object)[spec.merges[:, [LEFT, RIGHT]]].tolist()
     return {
         "type": "BPE",
@@ -208,11 +236,31 @@ def _unigram_model(spec: Spec, vocab: dict[str, int]) -> dict[str, Any]:
     return {"type": "Unigram", "unk_id": spec.unk_id, "vocab": rows, "byte_fallback": spec.byte_fallback}
 
 
+def _wordpiece_model(spec: Spec, vocab: dict[str, int]) -> dict[str, Any]:
+    unknown = spec.tokens[spec.unk_id or 0]
+    return {"type": "WordPiece", "unk_token": unknown, **spec.model_extras, "vocab": vocab}
+
+
+def with_specials_hidden(content: dict[str, Any]) -> dict[str, Any]:
+    """Unigram and WordPiece find any token in plain text, `</s>` too. This respells the special ones."""
+    model, added = content["model"], content["added_tokens"]
+    hidden = {token["content"]: f"\uffff {token['id']} \uffff" for token in added if token["special"]}
+    if model["type"] == "Unigram":
+        model = model | {"vocab": [[hidden.get(token, token), score] for token, score in model["vocab"]]}
+    elif model["type"] == "WordPiece":
+        vocab = {hidden.get(token, token): index for token, index in model["vocab"].items()}
+        model = model | {"vocab": vocab, "unk_token": hidden.get(model["unk_token"], model["unk_token"])}
+    else:
+        return content
+    added = [token | {"content": hidden.get(token["content"], token["content"])} for token in added]
+    return content | {"model": model, "added_tokens": added}
+
+
 def to_text(spec: Spec) -> str:
     return json.dumps(to_dict(spec), ensure_ascii=False, separators=(",", ":"))
 
 
 def to_tokenizers(spec: Spec) -> tokenizers.Tokenizer:
     """A fresh `tokenizers.Tokenizer`, with the source's truncation and padding."""
-    with files.library_errors(f"tokenizers cannot load {spec.name}. Check the file that it came from"):
+    with library_errors(f"tokenizers cannot load {spec.name}. Check the file that it came from"):
         return tokenizers.Tokenizer.from_str(to_text(spec))

@@ -1,4 +1,4 @@
-"""The stages around a tokenizer.json's model, checked by `tokenizers` itself."""
+"""The stages around a tokenizer.json's model: walking, building and checking them."""
 
 import base64
 import json
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tokenizers
 
+from tokexp.errors import library_errors
 from tokexp.formats import files
 
 STAGES = ("truncation", "padding", "normalizer", "pre_tokenizer", "post_processor", "decoder")
@@ -15,14 +16,44 @@ STAGES = ("truncation", "padding", "normalizer", "pre_tokenizer", "post_processo
 Stage = dict[str, Any]
 
 
-def steps(stage: Any) -> Iterator[Stage]:
+FIRST_TEXT, SECOND_TEXT = "\0A", "\0B"  # no special token holds NUL
+DIGITS = {"type": "Digits", "individual_digits": True}
+
+_CHILDREN = {
+    "normalizer": "normalizers",
+    "pre_tokenizer": "pretokenizers",
+    "post_processor": "processors",
+    "decoder": "decoders",
+}
+
+
+def steps(stage: Any) -> list[Stage]:
     """A stage's steps in order, with every Sequence opened."""
-    if isinstance(stage, dict) and stage.get("type") != "Sequence":
-        yield stage
-    elif isinstance(stage, dict):
-        for key in ("normalizers", "pretokenizers", "processors", "decoders"):
-            for child in stage[key] if isinstance(stage.get(key), list) else ():
-                yield from steps(child)
+    if not isinstance(stage, dict):
+        return []
+    if stage.get("type") != "Sequence":
+        return [stage]
+    lists = (stage[key] for key in _CHILDREN.values() if isinstance(stage.get(key), list))
+    return [step for children in lists for child in children for step in steps(child)]
+
+
+def sequence(name: str, children: Sequence[Mapping[str, Any]]) -> Stage:
+    """Several steps as one stage. `name` is the stage's key in tokenizer.json."""
+    return {"type": "Sequence", _CHILDREN[name]: list(children)}
+
+
+def build(name: str, stage: Mapping[str, Any] | None) -> Any:
+    """The `tokenizers` object that runs one stage."""
+    return getattr(_holding(name, stage), name)
+
+
+def _holding(name: str, stage: Any) -> Any:
+    empty = {"type": "BPE", "vocab": {}, "merges": []}
+    return tokenizers.Tokenizer.from_str(json.dumps({name: stage, "model": empty}))
+
+
+def replacement(content: str, **pattern: str) -> Stage:
+    return {"type": "Replace", "pattern": pattern, "content": content}
 
 
 def split(regex: str, behavior: str = "Isolated", invert: bool = False) -> Stage:
@@ -38,19 +69,41 @@ def template(before: Mapping[str, int], after: Mapping[str, int]) -> Stage | Non
     """A post-processor that puts special tokens around each text."""
     if not before and not after:
         return None
+    first, second = ([*before, text, *after] for text in (FIRST_TEXT, SECOND_TEXT))
+    return pair_template(first, second, {**before, **after})
 
-    def around(text: str, type_id: int) -> list[Stage]:
-        parts = [("SpecialToken", name) for name in before]
-        parts += [("Sequence", text), *(("SpecialToken", name) for name in after)]
-        return [{kind: {"id": name, "type_id": type_id}} for kind, name in parts]
 
-    ids = {**before, **after}
+def pair_template(first: Sequence[str], second: Sequence[str], ids: Mapping[str, int]) -> Stage:
+    """A post-processor that gives one text as `first`, and a pair as `first` and then `second`.
+
+    Both list special tokens by name, with FIRST_TEXT or SECOND_TEXT where the text goes.
+    """
+
+    def parts(names: Sequence[str], type_id: int) -> list[Stage]:
+        texts = {FIRST_TEXT: "A", SECOND_TEXT: "B"}
+        return [
+            {
+                "Sequence" if name in texts else "SpecialToken": {
+                    "id": texts.get(name, name),
+                    "type_id": type_id,
+                }
+            }
+            for name in names
+        ]
+
     return {
         "type": "TemplateProcessing",
-        "single": around("A", 0),
-        "pair": around("A", 0) + around("B", 1),
+        "single": parts(first, 0),
+        "pair": parts(first, 0) + parts(second, 1),
         "special_tokens": {name: {"id": name, "ids": [ids[name]], "tokens": [name]} for name in sorted(ids)},
     }
+
+
+def layout(post_processor: Any, first: int, second: int | None) -> list[int]:
+    """The ids that a post-processor makes of one or two texts, each of which is a single id."""
+    model = {"type": "WordLevel", "vocab": {"A": first, "B": second or first + 1}, "unk_token": "A"}
+    content = json.dumps({"model": model, "post_processor": post_processor})
+    return tokenizers.Tokenizer.from_str(content).encode("A", None if second is None else "B").ids
 
 
 def checked(content: Mapping[str, Any], n_ids: int, source: object) -> dict[str, Any]:
@@ -60,11 +113,9 @@ def checked(content: Mapping[str, Any], n_ids: int, source: object) -> dict[str,
     for step in steps(stages["normalizer"]):
         if "precompiled_charsmap" in step and not _is_sound_charsmap(step["precompiled_charsmap"]):
             raise files.damaged(source, "the table of its Precompiled normalizer is damaged")
-    empty = {"type": "BPE", "vocab": {}, "merges": []}
     for name, stage in stages.items():
-        with files.library_errors(f"Cannot load {source}: tokenizers refuses its {name}. Mend or replace it"):
-            loaded = tokenizers.Tokenizer.from_str(json.dumps({name: stage, "model": empty}))
-            stages[name] = json.loads(loaded.to_str())[name]
+        with library_errors(f"Cannot load {source}: tokenizers refuses its {name}. Mend or replace it"):
+            stages[name] = json.loads(_holding(name, stage).to_str())[name]
     if fault := next(_faults(stages, n_ids), None):
         raise files.damaged(source, fault)
     return stages

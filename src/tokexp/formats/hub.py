@@ -1,12 +1,27 @@
 """Fetching a tokenizer's files, and no weights, from the Hugging Face Hub."""
 
-from pathlib import Path
+import os
+import re
+from fnmatch import fnmatch
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tokexp.errors import TokexpError
+from tokexp.formats.folder import TOKENIZER_FILES
+
+ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
-def download(repo: str, patterns: list[str]) -> Path:
+def short_name(path: Path) -> str:
+    """A file's or folder's own name. In huggingface_hub's cache, that of its repository."""
+    path = Path(os.path.abspath(path))
+    cached = path.parent if path.is_file() else path
+    if cached.parent.name == "snapshots" and cached.parent.parent.name.startswith("models--"):
+        return cached.parent.parent.name.removeprefix("models--").replace("--", "/")
+    return path.name or "tokenizer"
+
+
+def download(repo: str, patterns: list[str], revision: str | None = None, subfolder: str = "") -> Path:
     """The folder in huggingface_hub's cache that holds the repository's files that match `patterns`."""
     from huggingface_hub import errors, snapshot_download
     from tqdm.auto import tqdm
@@ -17,19 +32,56 @@ def download(repo: str, patterns: list[str]) -> Path:
             options["disable"] = True
             super().__init__(*arguments, **options)
 
+    inside = PurePosixPath(subfolder)
+    options: dict[str, Any] = {"revision": revision, "tqdm_class": Quiet}
     try:
-        return Path(snapshot_download(repo, allow_patterns=patterns, tqdm_class=Quiet))
+        try:
+            wanted = [str(inside / pattern) for pattern in patterns]
+            return Path(snapshot_download(repo, allow_patterns=wanted, **options), inside)
+        except errors.LocalEntryNotFoundError as error:
+            if _status(error) != 404 or not (found := _by_name(repo, patterns, inside, options)):
+                raise
+            return found[0].parent
     except errors.HFValidationError:
         raise TokexpError(f"{repo!r} is not a file, a folder or a Hub id. Check the path.") from None
     except Exception as error:  # the HTTP client's own errors differ between versions of huggingface_hub
-        raise TokexpError(_explain(repo, error)) from error
+        raise TokexpError(_explain(repo, revision, error)) from error
 
 
-def _explain(repo: str, error: Exception) -> str:
+def _by_name(repo: str, patterns: list[str], inside: PurePosixPath, options: dict[str, Any]) -> list[Path]:
+    """Some mirrors serve a repository's files but cannot list them. Ask for the usual names."""
+    from huggingface_hub import errors, hf_hub_download
+
+    usual = [name for name in TOKENIZER_FILES if any(fnmatch(name, pattern) for pattern in patterns)]
+    found = []
+    for name in dict.fromkeys([*patterns, *usual]):
+        try:
+            found += [] if "*" in name else [Path(hf_hub_download(repo, str(inside / name), **options))]
+        except errors.EntryNotFoundError:
+            continue
+    return found
+
+
+def _cause(error: Exception) -> BaseException | None:
     from huggingface_hub import errors
 
-    cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
-    status = getattr(getattr(cause, "response", None), "status_code", None)
+    return error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+
+
+def _status(error: Exception) -> int | None:
+    return getattr(getattr(_cause(error), "response", None), "status_code", None)
+
+
+def _explain(repo: str, revision: str | None, error: Exception) -> str:
+    from huggingface_hub import errors
+
+    cause, status = _cause(error), _status(error)
+    is_missing = status == 404 and not isinstance(cause, errors.RepositoryNotFoundError)
+    if revision is not None and is_missing:
+        return (
+            f"The Hugging Face Hub does not know {repo} at the revision {revision!r}. Give one of its "
+            "branches, tags or commit hashes, or leave revision out."
+        )
     if isinstance(cause, errors.GatedRepoError):
         return (
             f"{repo} is gated on the Hugging Face Hub. Accept its terms on its page and run `hf auth login`, "
@@ -38,7 +90,8 @@ def _explain(repo: str, error: Exception) -> str:
     if status in (401, 403, 404):
         return (
             f"{repo!r} is not a file or folder here, and the Hugging Face Hub does not know it or denies "
-            f"access (HTTP {status}). Check the spelling; for a private or gated model, run `hf auth login`."
+            f"access (HTTP {status}). Check the spelling and any subfolder; for a private or gated "
+            "model, run `hf auth login`."
         )
     return (
         f"{repo!r} is not a file or folder here, is not in the Hugging Face cache, and could not be fetched "

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokexp.changes import Change, Changes
-from tokexp.errors import TokexpError, warn
+from tokexp.errors import TokexpError, shape_errors, warn
 from tokexp.formats import files, hf_added, hf_config, sentencepiece_model
 from tokexp.spec import PRIORITY, RESULT, Spec
 
@@ -105,7 +105,7 @@ def _first_changed(folder: Path, content: Mapping[str, Any]) -> str | None:
 
 def restore(spec: Spec, content: Mapping[str, Any], folder: Path) -> Loaded:
     """The tokenizer that was saved in `folder`, given the one that its tokenizer.json describes."""
-    with files.library_errors(f"{folder / NAME} is damaged. Restore it, or {_WAY_OUT}"):
+    with shape_errors(f"{folder / NAME} is damaged. Restore it, or {_WAY_OUT}"):
         pinned, saved = set(content["pinned"]), content["changes"]
         added = tuple(replace(token, in_vocab=False) if token.id in pinned else token for token in spec.added)
         spec = _with_origin(replace(spec, added=added), content["origin"], folder)

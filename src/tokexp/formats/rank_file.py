@@ -2,11 +2,13 @@
 
 import base64
 import re
+from binascii import a2b_base64
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 
 from tokexp import bytemap, merges
-from tokexp.errors import TokexpError, require, warn
+from tokexp.errors import TokexpError, library_errors, require, warn
 from tokexp.formats import files, hf_stages, rank_regex
 from tokexp.spec import MAX_IDS, AddedToken, Spec
 
@@ -26,7 +28,7 @@ def parse(data: bytes, source: object) -> dict[bytes, int]:
         try:
             encoded, digits = line.split()
             # Whisper's multilingual file spells an empty token "=".
-            token, rank = b"" if encoded == "=" else base64.b64decode(encoded, validate=True), int(digits)
+            token, rank = b"" if encoded == "=" else a2b_base64(encoded, strict_mode=True), int(digits)
         except ValueError:
             cause = f"line {number:,}, {line!r:.60}, is cut off or not a base64 token and its rank"
             raise files.damaged(source, cause) from None
@@ -42,7 +44,8 @@ def from_ranks(
 ) -> Spec:
     """The tokenizer that `tiktoken.Encoding` makes of the same three things."""
     pre_tokenizers = [rank_regex.split_stage(pattern), hf_stages.byte_level(use_regex=False)]
-    vocab = {bytemap.to_unicode(token): rank for token, rank in ranks.items()}
+    spelled, offsets = bytemap.to_unicode(b"".join(ranks)), pairwise([0, *accumulate(map(len, ranks))])
+    vocab = dict(zip([spelled[start:end] for start, end in offsets], ranks.values(), strict=True))
     specials = _one_name_each(specials, source)
     if clash := vocab.keys() & specials.keys():
         raise files.damaged(source, f"{min(clash)!r} is both a special token and an ordinary one")
@@ -79,8 +82,8 @@ def _one_name_each(specials: Mapping[str, int], source: object) -> dict[str, int
 
 def pattern_of(spec: Spec) -> str:
     """The one regex that does all of a tokenizer's splitting, which is all that tiktoken can run."""
-    if spec.kind == "bytes" and not any(hf_stages.steps(spec.pipeline.get("normalizer"))):
-        match list(hf_stages.steps(spec.pipeline.get("pre_tokenizer"))):
+    if spec.rules.byte_level and not hf_stages.steps(spec.pipeline.get("normalizer")):
+        match hf_stages.steps(spec.pipeline.get("pre_tokenizer")):
             case [{"type": "ByteLevel", "use_regex": True, "add_prefix_space": False}]:
                 return rank_regex.GPT2
             case [
@@ -107,7 +110,7 @@ def to_tiktoken(spec: Spec) -> Any:
     """A `tiktoken.Encoding` of `ranks_of(spec)`, with every added token as a special one."""
     tiktoken, pattern = require("tiktoken", "examples"), pattern_of(spec)
     specials = {token.content: token.id for token in spec.added}
-    with files.library_errors(f"tiktoken cannot run {spec.name}. Use the saved tokenizer.json instead"):
+    with library_errors(f"tiktoken cannot run {spec.name}. Use the saved tokenizer.json instead"):
         return tiktoken.Encoding(
             spec.name, pat_str=pattern, mergeable_ranks=ranks_of(spec), special_tokens=specials
         )

@@ -4,10 +4,18 @@ import re
 
 import tokenizers
 
-from tokexp.errors import TokexpError
-from tokexp.formats import files, hf_stages
+from tokexp.errors import TokexpError, library_errors
+from tokexp.formats import hf_stages
 
 GPT2 = r"""'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"""
+_CONTRACTION, _LEAD = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3 = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+O200K = (
+    rf"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}?"
+    rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+)
 # tiktoken's faster spellings of GPT-2's pattern, which cut every text the same way.
 _SAME_AS_GPT2 = (
     r"""'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s""",
@@ -31,7 +39,7 @@ def split_stage(pattern: str) -> hf_stages.Stage:
     if not isinstance(pattern, str) or not pattern:
         raise TokexpError(f"pattern must be the rank file's regex as a string, not {pattern!r:.80}.")
     regex = GPT2 if pattern in _SAME_AS_GPT2 else _translate(pattern)
-    with files.library_errors(f"The pattern {pattern!r:.200} is not a valid regex. Mend it"):
+    with library_errors(f"The pattern {pattern!r:.200} is not a valid regex. Mend it"):
         eraser = tokenizers.normalizers.Replace(tokenizers.Regex(regex), "")
         missed = eraser.normalize_str(_sample())
     # tiktoken drops the text that its pattern misses.

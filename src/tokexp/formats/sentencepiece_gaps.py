@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from tokexp.formats import sentencepiece_model
 from tokexp.formats.sentencepiece_to_hf import pieces
 from tokexp.spec import NORMAL, RESULT, SPACE, UNUSED, USER_DEFINED, Spec
+from tokexp.util.forks import cached_property
 
 NORMALIZER = "tokenizers runs the precompiled normalizer in its own way, and can drop combining marks"
 SHIELDED_PIECE = "SentencePiece keeps a user-defined piece from its normalizer, and tokenizers cannot"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tokexp import merges
-from tokexp.errors import TokexpError
+from tokexp.errors import TokexpError, library_errors
 from tokexp.formats import files
 from tokexp.spec import CONTROL, MAX_IDS, UNKNOWN, AddedToken, SentencePieceData, Spec
 
@@ -151,7 +151,7 @@ def to_bare_processor(spec: Spec) -> Any:
 def _processor(data: bytes, source: object) -> Any:
     import sentencepiece
 
-    with files.library_errors(f"Cannot load {source}: sentencepiece refuses it. Get a fresh copy"):
+    with library_errors(f"Cannot load {source}: sentencepiece refuses it. Get a fresh copy"):
         processor = sentencepiece.SentencePieceProcessor(model_proto=data)
         processor.encode("a")  # a damaged normalizer only shows on first use
     return processor

@@ -5,12 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from tokexp.formats import hf_added, hf_stages, sentencepiece_model
-from tokexp.formats.hf_stages import Stage
+from tokexp.formats.hf_stages import Stage, replacement
 from tokexp.spec import BYTE, CONTROL, NORMAL, SPACE, UNKNOWN, UNUSED, USER_DEFINED, SentencePieceData, Spec
 
 
@@ -32,18 +31,14 @@ def convert(spec: Spec) -> Spec:
         sentencepiece=None,
         pipeline={**spec.pipeline, **stages},
         ignore_merges=spec.kind == "chars" and bool(splits),
-        model_extras={"scores": _unigram_scores(spec, model)} if spec.kind == "unigram" else {},
+        model_extras={"scores": unigram_scores(spec)} if spec.kind == "unigram" else {},
     )
 
 
 def pieces(spec: Spec, *types: int) -> list[str]:
     """The model's own pieces of some types, in id order."""
-    ids = np.flatnonzero(np.isin(spec.sentencepiece.types, types)).tolist() if spec.sentencepiece else []
+    ids = spec.ids_of_type(*types)
     return [token for index in ids if (token := spec.tokens[index]) is not None and token in spec.vocab]
-
-
-def _replace(content: str, **pattern: str) -> Stage:
-    return {"type": "Replace", "pattern": pattern, "content": content}
 
 
 def _normalizer(model: SentencePieceData, charsmap: bytes) -> Stage:
@@ -52,34 +47,34 @@ def _normalizer(model: SentencePieceData, charsmap: bytes) -> Stage:
     if charsmap:
         steps.append({"type": "Precompiled", "precompiled_charsmap": base64.b64encode(charsmap).decode()})
     if model.remove_extra_whitespaces:
-        steps.append(_replace("", Regex=r"\A +|(?<= ) +"))
+        steps.append(replacement("", Regex=r"\A +|(?<= ) +"))
     has_suffix = model.add_dummy_prefix and model.whitespace_as_suffix
     if has_suffix:
-        steps.append(_replace(space, Regex=r"(?<=[\s\S])\z"))
+        steps.append(replacement(space, Regex=r"(?<=[\s\S])\z"))
     elif model.add_dummy_prefix:
         steps.append({"type": "Prepend", "prepend": space})
     if model.escape_whitespaces:
-        steps.append(_replace(SPACE, String=" "))
+        steps.append(replacement(SPACE, String=" "))
     if model.remove_extra_whitespaces:  # the look-behind keeps a long run from taking quadratic time
-        steps.append(_replace(space if has_suffix else "", Regex=rf"(?<!{space}){space}+\z"))
+        steps.append(replacement(space if has_suffix else "", Regex=rf"(?<!{space}){space}+\z"))
     return {"type": "Sequence", "normalizers": steps}
 
 
 def _decoder(spec: Spec, model: SentencePieceData, unknown_text: str) -> Stage:
-    steps = [_replace(" ", String=SPACE)]
+    steps = [replacement(" ", String=SPACE)]
     if spec.byte_fallback:
         steps.append({"type": "ByteFallback"})
     else:
         (unknown,) = pieces(spec, UNKNOWN)
-        steps.append(_replace(unknown_text, Regex=rf"\A{_escape(unknown)}\z"))
+        steps.append(replacement(unknown_text, Regex=rf"\A{_escape(unknown)}\z"))
     steps.append({"type": "Fuse"})
     # The unknown mark, " ⁇ ", keeps its own space when it starts a text.
     mark = "" if spec.byte_fallback or not unknown_text.startswith(" ") else _escape(unknown_text[1:])
     unless_mark = f"(?!{mark})" if mark else ""
     if model.remove_extra_whitespaces:
-        steps.append(_replace("", Regex=rf"\A +{unless_mark}"))
+        steps.append(replacement("", Regex=rf"\A +{unless_mark}"))
     elif model.add_dummy_prefix and model.whitespace_as_suffix:
-        steps.append(_replace("", Regex=rf"\A {unless_mark}"))
+        steps.append(replacement("", Regex=rf"\A {unless_mark}"))
     elif model.add_dummy_prefix:
         steps.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
     return {"type": "Sequence", "decoders": steps}
@@ -108,7 +103,8 @@ def _unigram_splits(spec: Spec) -> list[Stage]:
     """Cut the text of control and byte pieces in two, or Unigram in `tokenizers` would match it."""
     ordinary = "\n".join(pieces(spec, NORMAL, USER_DEFINED))
     cuts = {}
-    for piece, ends in _inner_cuts(spec, pieces(spec, CONTROL, UNKNOWN, BYTE)).items():
+    pinned = [token.content for token in hf_added.pinned(spec) if token.special]
+    for piece, ends in _inner_cuts(spec, pieces(spec, CONTROL, UNKNOWN, BYTE) + pinned).items():
         unspanned = (end for end in ends if piece[end - 1 : end + 1] not in ordinary)
         if ends:
             cuts[piece] = next(unspanned, ends[0])
@@ -148,7 +144,10 @@ def _escape(text: str) -> str:
     return re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text)
 
 
-def _unigram_scores(spec: Spec, model: SentencePieceData) -> tuple[Any, ...]:
+def unigram_scores(spec: Spec) -> tuple[float, ...]:
+    """What each of a Unigram model's own tokens adds to a cut's score, for a model of either origin."""
+    if (model := spec.sentencepiece) is None:
+        return spec.model_extras["scores"]
     scores = model.scores.astype(np.float64)
     scores[model.types != NORMAL] = 0
     lowest = scores.min()

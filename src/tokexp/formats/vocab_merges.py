@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenizers import AddedToken
 
-from tokexp.errors import TokexpError, warn
+from tokexp.errors import TokexpError, library_errors, warn
 from tokexp.formats import files, hf_added, hf_config, hf_json, hf_stages
 from tokexp.spec import MAX_MERGES, RESULT, Spec
 
@@ -77,6 +77,6 @@ def _as_class_builds(found: Any, vocab: dict[str, int], merges: list[str], plain
         token.id: AddedToken(token.content, **{flag: getattr(token, flag) for flag in hf_added.FLAGS})
         for token in plain.added
     }
-    with files.library_errors(f"{found.__name__} cannot be built from {source}. Load tokenizer.json instead"):
+    with library_errors(f"{found.__name__} cannot be built from {source}. Load tokenizer.json instead"):
         built = found(vocab=vocab, merges=[tuple(merge.split(" ")) for merge in merges], **options)
         return json.loads(built.backend_tokenizer.to_str())

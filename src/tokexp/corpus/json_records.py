@@ -1,0 +1,108 @@
+"""The documents of JSON Lines or JSON, and how to tell either from plain text."""
+
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from tokexp.corpus import columns
+from tokexp.errors import TokexpError
+
+MAX_WHOLE_CHARS = 100_000_000  # of JSON that is not one record to a line, and so must be parsed at once
+
+_SNIFFED_LINES = 20
+_SNIFFED_CHARS = 1 << 20
+_RECORD_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_WHOLE_START = re.compile(r'\s*(\[\s*\{|[\[{])\s*"')
+_ESCAPED_STRING = re.compile(r'".*\\(u[0-9a-fA-F]{4}|["n])')
+_SPACE = re.compile(r"\s*")
+
+
+def is_json(lines: Iterator[str]) -> bool:
+    """Whether a file whose name does not say so holds JSON records, and not text that quotes some."""
+    head: list[str] = []
+    for line in islice((line for line in lines if not line.isspace()), _SNIFFED_LINES):
+        head.append(line)
+        if sum(map(len, head)) > _SNIFFED_CHARS:
+            break
+    # Half is enough, so that a damaged line is reported and does not turn the file into plain text.
+    records = sum(bool(_RECORD_START.match(line)) and _parses(line) for line in head)
+    if records and 2 * records >= len(head):
+        return True
+    # Lines of prose may all be in quotation marks, but they hold no JSON escapes.
+    if any(map(_ESCAPED_STRING.match, head)) and all(line[0] == '"' and _parses(line) for line in head):
+        return True
+    if not _WHOLE_START.match(text := "".join(head).rstrip()):
+        return False
+    try:
+        return bool(list(_values(text)))
+    except (ValueError, RecursionError) as error:
+        return getattr(error, "pos", 0) >= len(text)  # it is JSON as far as we have looked
+
+
+def read(lines: Iterator[str], column: str | None, where: str) -> Iterator[str]:
+    """A record on each line, or else an array of records or records that each run over several lines."""
+    numbered = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
+    if (first := next(numbered, None)) is None:
+        return iter(())
+    number, line = first
+    if _parses(line):
+        head = [first, *islice(numbered, 1)]
+        if len(head) > 1 or not line.lstrip().startswith("["):
+            return columns.from_records(_line_records(chain(head, numbered), where), column, f"{where}, line")
+        lines = iter(())
+    if (text := _whole(chain([line], lines))) is None:
+        raise TokexpError(
+            f"{where} has more than {MAX_WHOLE_CHARS:,} characters, tokexp's limit for JSON whose line "
+            f"{number} is no whole record. Save it as JSON Lines, which may be of any size."
+        )
+    try:
+        values = list(_values(text))
+    except (ValueError, RecursionError) as error:
+        raise _invalid(error, number, where) from None
+    items = chain.from_iterable(value if isinstance(value, list) else [value] for value in values)
+    return columns.from_records(enumerate(items), column, f"{where}, item")
+
+
+def _line_records(numbered: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, Any]]:
+    for number, line in numbered:
+        try:
+            yield number, json.loads(line.rstrip())
+        except (ValueError, RecursionError) as error:
+            raise _invalid(error, number, where) from None
+
+
+def _parses(line: str) -> bool:
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _whole(lines: Iterable[str]) -> str | None:
+    """The lines as one text, or None if that would pass the limit."""
+    text = io.StringIO()
+    for line in lines:
+        text.write(line)
+        if text.tell() > MAX_WHOLE_CHARS:
+            return None
+    return text.getvalue()
+
+
+def _values(text: str) -> Iterator[Any]:
+    """The JSON values that follow one another in a text, as `jq` prints them."""
+    decoder, offset = json.JSONDecoder(), 0
+    while (space := _SPACE.match(text, offset)) and space.end() < len(text):
+        value, offset = decoder.raw_decode(text, space.end())
+        yield value
+
+
+def _invalid(error: Exception, first_line: int, where: str) -> TokexpError:
+    line, cause = first_line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
+    return TokexpError(
+        f"{where}, line {line} is not valid JSON ({cause}). Mend it, or read the file as plain text with "
+        "tokexp.Corpus(path, documents='lines') or documents='files'."
+    )

@@ -1,0 +1,1 @@
+"""The machinery that edits share: appending rows, planning merges, protecting text and renumbering."""

@@ -1,0 +1,143 @@
+"""The record of a training run, from which any smaller vocabulary can be had without training again.
+
+The steps are kept best first, and no token comes before its parts. If a run learned `ab`, `abc` and `de` in
+that order, then the best vocabulary with two new tokens is its first two steps, `ab` and `abc`.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp.changes import LANGUAGES
+from tokexp.editing.core.renumber import named_ids
+from tokexp.editing.training.continuation import Growth
+from tokexp.errors import TokexpError, whole_number
+from tokexp.formats.hf_rewrites import moved_pipeline
+from tokexp.spec import CONTROL, LEFT, PRIORITY, RIGHT, Spec
+from tokexp.tokenizer import Tokenizer
+
+NO_PART = -1
+
+
+class History(NamedTuple):
+    """What `extend` keeps in `changes.details`, and so in saved files, to go back to any point of its run."""
+
+    base_size: int
+    base_pre_tokenizer: Any
+    steps: list[list[int]]  # best first: left, right and result ids, and how often it was seen
+    lasting_notes: Sequence[str] = ()  # those of the run's notes that hold for any budget
+    base_ignore_merges: bool | None = None  # None if the run left it as it was
+
+    @classmethod
+    def of(cls, base: Spec, growth: Growth) -> "History":
+        ids = growth.spec.vocab
+        steps = [
+            [
+                ids[step.left] if step.right else NO_PART,
+                ids.get(step.right, NO_PART),
+                ids[step.token],
+                round(step.seen),
+            ]
+            for step in growth.steps
+        ]
+        flag = None if base.ignore_merges == growth.spec.ignore_merges else base.ignore_merges
+        return cls(len(base.tokens), base.pipeline.get("pre_tokenizer"), steps, (), flag)
+
+    @classmethod
+    def read(cls, tok: Tokenizer) -> "History":
+        """The run that made `tok`. It may come from a file, so it is checked against the vocabulary."""
+        if tok.changes.edit != "extend":
+            raise TokexpError(
+                f"Budgets need the result of tokexp.extend, but the last edit of {tok.spec.name} is "
+                f"{tok.changes.edit!r}. Choose the budget first, and make other edits after it."
+            )
+        try:
+            history = cls(**{key: value for key, value in tok.changes.details.items() if key != LANGUAGES})
+            steps = np.array(history.steps, np.int64).reshape(len(history.steps), 4)
+            rows = np.sort(steps[:, 2][steps[:, 2] >= whole_number("base_size", history.base_size)])
+            known = (steps[:, :3] >= NO_PART) & (steps[:, :3] < len(tok))
+            # A token that the folder's settings have named since, such as a new pad_token, follows the run's.
+            end = history.base_size + len(rows)
+            only_added_follow = not tok.spec.ordinary[end:].any()
+            if known.all() and only_added_follow and np.array_equal(rows, np.arange(history.base_size, end)):
+                return history._replace(steps=steps.tolist())
+        except (TypeError, ValueError, OverflowError, TokexpError):
+            pass
+        raise TokexpError(
+            f"The tokexp.json of {tok.spec.name} does not fit its vocabulary. Run extend again."
+        )
+
+    @property
+    def learned(self) -> int:
+        """How many ids the run added."""
+        return sum(result >= self.base_size for _, _, result, _ in self.steps)
+
+    def head(self, n_tokens: int) -> "History":
+        """The run as it stood when it had just added its `n_tokens`th row."""
+        ends = [0, *(index + 1 for index, step in enumerate(self.steps) if step[2] >= self.base_size)]
+        return self._replace(steps=self.steps[: ends[n_tokens]])
+
+    def ids(self) -> list[int]:
+        """The base's ids and those that these steps added, in order."""
+        added = (result for _, _, result, _ in self.steps if result >= self.base_size)
+        return [*range(self.base_size), *sorted(added)]
+
+    def times_made(self, uses: NDArray[Any]) -> list[float]:
+        """By id, how often a text with these `uses` made each token, if only on the way to a longer one."""
+        made = uses.tolist()
+        for left, right, result, _ in reversed(self.steps):  # no token comes before its parts
+            for part in left, right:
+                if part != NO_PART:
+                    made[part] += made[result]
+        return made
+
+    def uses(self) -> list[int]:
+        """How often each new token is left in the training text once longer ones have taken their share."""
+        uses: Counter[int] = Counter()
+        for left, right, result, seen in self.steps:
+            uses[result] += seen
+            uses[left] -= seen
+            uses[right] -= seen
+        return [max(uses[result], 0) for _, _, result, _ in self.steps if result >= self.base_size]
+
+
+def truncated(spec: Spec, history: History, n_tokens: int) -> Spec:
+    """`spec` with its best `n_tokens` new rows. With none it encodes as the base did, old regex included."""
+    head = history.head(n_tokens)
+    ids, new_id = head.ids(), np.full(len(spec.tokens), NO_PART, np.int32)
+    new_id[ids] = np.arange(len(ids))
+    merges = np.column_stack([new_id[spec.merges[:, :PRIORITY]], spec.merges[:, PRIORITY]])
+    keep = (merges[:, :PRIORITY] != NO_PART).all(axis=1)
+    # A token that a setting names stays, past the others. No merge builds it there.
+    named = sorted(
+        index
+        for index in {*spec.added_by_id, *named_ids(spec)}
+        if index < len(new_id) and new_id[index] == NO_PART
+    )
+    ids += named
+    if named:
+        moved = {old: new for new, old in enumerate(ids)}
+        added = sorted(
+            (replace(token, id=moved[token.id]) for token in spec.added), key=lambda token: token.id
+        )
+        spec = replace(
+            spec, added=tuple(added), pipeline=moved_pipeline(spec.pipeline, lambda _, old: moved[old])
+        )
+    if (model := spec.sentencepiece) is not None:
+        types = model.types[ids]
+        types[len(ids) - len(named) :] = CONTROL
+        model = replace(model, scores=model.scores[ids], types=types)
+    elif (scores := spec.scores) is not None:
+        spec = replace(spec, model_extras={"scores": tuple(scores[ids].tolist())})
+    else:  # later merges that only reached old tokens go too
+        later = [left << 32 | right for left, right, _, _ in history.steps[len(head.steps) :]]
+        keep &= ~np.isin(spec.merges[:, LEFT].astype(np.int64) << 32 | spec.merges[:, RIGHT], later)
+    if not n_tokens and history.base_ignore_merges is not None:
+        spec = replace(spec, ignore_merges=bool(history.base_ignore_merges))
+    pipeline = spec.pipeline if n_tokens else {**spec.pipeline, "pre_tokenizer": history.base_pre_tokenizer}
+    tokens = tuple(spec.tokens[index] for index in ids)
+    return replace(spec, tokens=tokens, merges=merges[keep], sentencepiece=model, pipeline=pipeline)

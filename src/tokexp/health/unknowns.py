@@ -1,0 +1,60 @@
+"""Text that a tokenizer loses, by turning it into the unknown token or by dropping it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokexp import bytemap
+from tokexp.encoding import stages
+from tokexp.encoding.char_classes import CODE_POINTS
+from tokexp.spec import Spec
+
+HARMLESS_SHARE = 0.002  # a stray symbol or two cannot tip a comparison
+
+
+class CharacterCounts:
+    """How often each character occurs in the texts added so far."""
+
+    def __init__(self) -> None:
+        self._points = np.zeros(CODE_POINTS, np.int64)
+
+    def add(self, texts: Sequence[str]) -> None:
+        text = "".join(texts)
+        counted = np.bincount(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4"))
+        if counted[0xD800:0xE000].any():
+            bytemap.utf8(text)  # raises, naming the surrogate
+        self._points[: len(counted)] += counted
+
+    def to_dict(self) -> dict[str, int]:
+        return {chr(point): int(self._points[point]) for point in np.flatnonzero(self._points).tolist()}
+
+
+def can_lose_text(spec: Spec) -> bool:
+    return bool(spec.missing_bytes) or not spec.rules.needs_every_byte(spec.byte_fallback)
+
+
+def lost_characters(spec: Spec, characters: Iterable[str]) -> list[str]:
+    """Those characters that survive the normalizer, but that neither a token nor bytes can spell."""
+    if not can_lose_text(spec):
+        return []
+
+    def is_spelled(char: str) -> bool:
+        as_bytes = spec.byte_fallback and all(
+            spec.rules.byte_token(byte) in spec.vocab for byte in char.encode()
+        )
+        return char.isspace() or as_bytes or all(symbol in spec.vocab for symbol in spec.spell(char))
+
+    return [char for char in characters if not all(map(is_spelled, stages.normalize(spec, char)))]
+
+
+def unknown_share(spec: Spec, uses: NDArray[Any], characters: Mapping[str, float]) -> float:
+    """The share of a corpus's tokens that are unknown. Each character that is dropped counts as one.
+
+    `uses` says how often each id occurs in the corpus, and `characters` how often each character does.
+    """
+    if spec.unk_id is not None:
+        return float(uses[spec.unk_id] / max(uses.sum(), 1))
+    dropped = sum(characters[char] for char in lost_characters(spec, characters))
+    return float(dropped / max(uses.sum() + dropped, 1))

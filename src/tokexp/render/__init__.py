@@ -1,1 +1,0 @@
-"""HTML and plots from plain data, so that any result object can show itself."""

@@ -1,0 +1,175 @@
+"""What every runtime offers, and the one comparison of a library's ids with ours."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tokexp.encoding.batch import TokenBatch, changed_documents
+from tokexp.encoding.encoder import Encoder
+from tokexp.errors import TokexpError, library_errors
+from tokexp.formats import manifest
+from tokexp.spec import Spec
+
+
+class Library(ABC):
+    """A tokenizer that an outside library has loaded, so that its ids are that library's own.
+
+    It encodes as tokexp does by default: no BOS or EOS, no padding or truncation, and special-token text
+    stays text.
+    """
+
+    name: str
+    size: int  # one more than the highest id
+    added_ids: Collection[int]  # the tokens that are matched whole, before the model runs
+    has_pre_tokenizer: bool
+
+    def __len__(self) -> int:
+        return self.size
+
+    def encode_batch(self, texts: list[str]) -> TokenBatch:
+        with library_errors(f"{self.name} fails on a document. Remove it from the corpus"):
+            return TokenBatch.from_lists(self.encode_lists(texts))
+
+    @abstractmethod
+    def encode_lists(self, texts: list[str], threads: int = -1) -> list[list[int]]:
+        """The library's quickest way to ids, with nothing of ours around it: this is what gets timed.
+
+        Only sentencepiece takes `threads`, where -1 is one for each core.
+        """
+
+    @abstractmethod
+    def decode_batch(self, batch: Iterable[list[int]]) -> list[str]: ...
+
+    @abstractmethod
+    def normalize(self, text: str) -> str: ...
+
+    @abstractmethod
+    def run_model(self, pre_token: str) -> list[int]:
+        """The ids of normalized text from the last stage alone."""
+
+    @abstractmethod
+    def token(self, token_id: int) -> str:
+        """An id's vocabulary entry."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A tokenizer's files, and all that is needed to try them in a runtime."""
+
+    spec: Spec
+    encoder: Encoder
+    recipe: Sequence[Mapping[str, Any]]
+    texts: list[str]
+    folder: Path
+    model_config: Path  # the config.json that the files will lie beside; it need not exist
+    checkout: Path | None = None  # of llama.cpp
+    loaded: dict[str, Any] = field(default_factory=dict)  # by runtime, so that each parses the files once
+
+
+class Verdict(NamedTuple):
+    verdict: Literal["same", "different", "conditional", "not applicable"]
+    basis: Literal["run", "inferred"]
+    reason: str
+
+
+class Difference(NamedTuple):
+    """A text on which a library cannot give the tokenizer's ids, or cannot decode them as it does."""
+
+    library: str
+    cause: str
+    text: str
+    expected: list[int] | str
+    found: list[int] | str
+
+    def describe(self, name: str) -> str:
+        export = "The fast tokenizer" if self.library == "tokenizers" else f"The {manifest.MODEL}"
+        verb = "decodes as" if isinstance(self.found, str) else "gives"
+        return (
+            f"{export} of {name} cannot be exact on every text: {self.cause}. For example, "
+            f"{self.text!r:.100} {verb} {self.found!r:.100} instead of {self.expected!r:.100}."
+        )
+
+
+class Runtime(ABC):
+    """One outside program. Only `verdict` is required; the rest is for those that Python can call."""
+
+    name: str
+
+    @abstractmethod
+    def verdict(self, trial: Trial) -> Verdict:
+        """For `check_deployment`: whether this program gives the tokenizer's ids."""
+
+    def applies_to(self, spec: Spec) -> bool:
+        """Whether a user of this tokenizer could mean this program at all."""
+        return True
+
+    def files(self, spec: Spec) -> dict[str, bytes]:
+        """For `save`: the files that this program needs, by name. `formats.folder` must know the names."""
+        return {}
+
+    def verify(self, trial: Trial) -> list[Difference]:
+        """For `save`: reload the files, and return the differences that cannot be helped. Others raise."""
+        return []
+
+    def notes(self, trial: Trial) -> list[str]:
+        """For `save`: warnings, such as why this program's file could not be written."""
+        return []
+
+    def exported(self, spec: Spec) -> Library | None:
+        """For `parity`: the tokenizer as tokexp writes it for this library. A TokexpError says why not."""
+        return None
+
+    def opened(self, path: Path, data: bytes, spec: Spec) -> Library | None:
+        """For `parity`: an original file of `spec` in this library, if it is of this library's format."""
+        return None
+
+    def live(self, source: Any) -> Library | None:
+        """For `parity` and `compare`: a user's own object, if it is this library's. It is never changed."""
+        return None
+
+
+class Unequal(NamedTuple):
+    text: str
+    ours: list[int]
+    theirs: list[int]
+
+
+def unequal(texts: Sequence[str], ours: TokenBatch, theirs: TokenBatch) -> list[Unequal]:
+    """The texts whose ids differ, shortest first."""
+    indices = sorted(np.flatnonzero(changed_documents(ours, theirs)).tolist(), key=lambda at: len(texts[at]))
+    return [Unequal(texts[at], ours[at], theirs[at]) for at in indices]
+
+
+def disagreement(encoder: Encoder, library: Library, texts: list[str]) -> str | None:
+    """A sentence on where `library` gives other ids than `encoder`, or None."""
+    return described(unequal(texts, encoder.encode_batch(texts), library.encode_batch(texts)), len(texts))
+
+
+def described(found: Sequence[Unequal], total: int) -> str | None:
+    if not found:
+        return None
+    text, ours, theirs = found[0]
+    return (
+        f"It gives other ids for {len(found):,} of {total:,} texts: {text!r:.100} is {theirs!s:.100} "
+        f"instead of {ours!s:.100}."
+    )
+
+
+def run_verdict(trial: Trial, fault: str | None, setting: str = "") -> Verdict:
+    """The verdict on a run over the trial's texts, which found `fault` or nothing."""
+    if fault:
+        return Verdict("different", "run", setting + fault)
+    return Verdict("same", "run", f"{setting}It gives the same ids for all {len(trial.texts):,} texts.")
+
+
+def refusal(spec: Spec, library: str, text: str, expected: Any, found: Any, way_out: str = "") -> TokexpError:
+    """The error that stops a save."""
+    way_out = way_out or "Run tokexp.audit and tokexp.parity on it to find the stage at fault."
+    return TokexpError(
+        f"{spec.name} was not exported, because {library} gives {found!r:.200} for {text!r:.200} instead of "
+        f"{expected!r:.200}. {way_out}"
+    )

@@ -1,0 +1,216 @@
+"""What llama.cpp has built in, as of build 9222, and which tokenizers that lets it run.
+
+A GGUF file cannot carry a regex. It names a built-in pre-tokenizer, and the name also fixes `ignore_merges`.
+"""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from tokexp.encoding.reachability import unreachable
+from tokexp.formats import hf_stages, rank_regex
+from tokexp.formats.gguf_vocabulary import BY_MERGES, BY_SCORES, token_texts
+from tokexp.spec import SPACE, UNUSED, Spec
+
+BUILD = 9222
+
+
+class BuiltIn(NamedTuple):
+    regexes: tuple[str, ...]  # each cuts the pieces that the one before it left
+    ignore_merges: bool = False
+
+
+_QWEN2 = rank_regex.LLAMA3.replace(r"\p{N}{1,3}", r"\p{N}")
+_QWEN35 = _QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+_DEEPSEEK_V3 = (
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+)
+BUILT_IN = {
+    "gpt-2": BuiltIn((rank_regex.GPT2,)),
+    "smollm": BuiltIn((r"\p{N}", rank_regex.GPT2)),
+    "llama-bpe": BuiltIn((rank_regex.LLAMA3,), ignore_merges=True),
+    "dbrx": BuiltIn((rank_regex.LLAMA3,)),
+    "qwen2": BuiltIn((_QWEN2,)),
+    "qwen35": BuiltIn((_QWEN35,)),
+    "deepseek-v3": BuiltIn(_DEEPSEEK_V3),
+}
+TILDE_GAP = (
+    f"Under 'deepseek-v3', build {BUILD} of llama.cpp does not count ~ (a tilde) as a symbol, and cuts the "
+    "text next to one otherwise. Its newer source has mended that."
+)
+# Other names for the same regexes and flag, which the converter gives to other published tokenizers.
+_ALIASES = {
+    "gpt-2": "phi-2 roberta-bpe mpt olmo jais gigachat trillion granite-docling modern-bert exaone4",
+    "smollm": "starcoder refact command-r codeshell exaone minerva-7b",
+    "llama-bpe": "falcon3 falcon-h1 lfm2",
+    "dbrx": "smaug-bpe chatglm-bpe",
+    "qwen2": "deepseek-r1-qwen stablelm2 hunyuan megrez solar-open",
+    "deepseek-v3": "hunyuan-dense",
+}
+# The regex of o200k and of Tekken starts so. Their built-in copies leave the marks out of a word.
+_CASED_WORDS = rank_regex.O200K[: rank_regex.O200K.index("+")]
+_MARKS = r"\p{L}[\p{L}\p{M}]*"  # a word under split="marks" and split="phrases"
+
+
+def name_of(spec: Spec) -> str | None:
+    """The built-in pre-tokenizer that cuts text as this byte-level tokenizer does, and has its flags."""
+    names = _names_by_regex(spec)
+    exact = [name for name in names if BUILT_IN[name].ignore_merges == spec.ignore_merges]
+    # The flag changes nothing where merges build every token.
+    return next(iter(exact or (names if names and not unreachable(spec) else [])), None)
+
+
+def has_tilde_gap(spec: Spec) -> bool:
+    return _regexes(spec) == _DEEPSEEK_V3
+
+
+def same_rules(other: str, name: str) -> bool:
+    """Whether `other` is known to stand for the pre-tokenizer `name`, which is one of `BUILT_IN`."""
+    return other == name or other in _ALIASES.get(name, "").split()
+
+
+def obstacle(spec: Spec) -> str | None:
+    """One sentence on why llama.cpp cannot give this tokenizer's ids, or None. Nothing is run."""
+    if fault := known_obstacle(spec):
+        return fault
+    if spec.kind not in _OBSTACLES:
+        return (
+            f"llama.cpp runs {spec.rules.label} at most for the architectures that came with it, and tokexp "
+            "neither writes nor checks such a GGUF file."
+        )
+    if spec.rules.byte_level and name_of(spec) is None:
+        return "llama.cpp runs only its built-in pre-tokenizers, and tokexp knows none that is this one."
+    return None
+
+
+def known_obstacle(spec: Spec) -> str | None:
+    """`obstacle`, without the tokenizers that tokexp cannot judge: other kinds, and unknown regexes."""
+    if spec.kind not in _OBSTACLES:
+        return None
+    return _OBSTACLES[spec.kind](spec) or _entry_obstacle(spec)
+
+
+def nearest_name(spec: Spec) -> str | None:
+    """The name to write in a GGUF file, or to try a tokenizer under that has an obstacle."""
+    if spec.kind == "chars":
+        return BY_SCORES if spec.sentencepiece else BY_MERGES if _only_escapes_spaces(spec) else None
+    if not (regexes := _regexes(spec)):
+        return None
+    if regexes[-1].startswith(_CASED_WORDS):
+        return "gpt-4o" if r"\p{N}{1,3}" in regexes[-1] else "tekken"
+    for name, built_in in BUILT_IN.items() if _MARKS in regexes[-1] else ():
+        before, _, after = built_in.regexes[-1].partition(r"\p{L}+")
+        same_around_words = regexes[-1].startswith(before) and regexes[-1].endswith(after)
+        if same_around_words and regexes[:-1] == built_in.regexes[:-1]:
+            return name
+    return name_of(spec) or next(iter(_names_by_regex(spec)), None)
+
+
+def _byte_level_obstacle(spec: Spec) -> str | None:
+    normalizers = [step["type"] for step in hf_stages.steps(spec.pipeline.get("normalizer"))]
+    if set(normalizers) - {"NFC"}:
+        return f"llama.cpp runs no normalizer, and this tokenizer has one ({', '.join(normalizers)})."
+    if any(step.get("add_prefix_space") for step in hf_stages.steps(spec.pipeline.get("pre_tokenizer"))):
+        return "llama.cpp puts no space before the text, and this tokenizer does."
+    if any(spec.model_extras.get(key) for key in ("continuing_subword_prefix", "end_of_word_suffix")):
+        return "llama.cpp marks neither the inside nor the end of a word, and this tokenizer does."
+    regexes = _regexes(spec)
+    if any(regex.startswith(_CASED_WORDS) for regex in regexes):
+        return (
+            f"In build {BUILD}, llama.cpp's copies of this regex ('gpt-4o', 'llama4', 'tekken') cut words at "
+            "combining marks and know only ASCII case, so Hindi, Thai and others get other ids."
+        )
+    if any(_MARKS in regex for regex in regexes):
+        return (
+            "llama.cpp runs only its built-in regexes, and none is this changed one: edit the base with "
+            "split='marks' and runtime='llama.cpp', which adopts the nearest ('qwen35' for Qwen), or with "
+            "split='keep'."
+        )
+    if (names := _names_by_regex(spec)) and name_of(spec) is None:
+        return (
+            f"llama.cpp sets ignore_merges by the pre-tokenizer's name, and {names[0]!r} has it otherwise "
+            "than this tokenizer, which changes tokens that no merge builds, such as "
+            f"{spec.token_text(unreachable(spec)[0])!r}."
+        )
+    return None
+
+
+def _character_obstacle(spec: Spec) -> str | None:
+    if (model := spec.sentencepiece) is None:
+        if _only_escapes_spaces(spec):
+            return _line_end_obstacle(spec)
+        return (
+            "llama.cpp orders the merges of such a tokenizer by SentencePiece's scores, which tokenizer.json "
+            "lacks: load the base's tokenizer.model itself, and edit and save that."
+        )
+    lacking = {
+        "a normalizer": model.precompiled,
+        "the removal of extra whitespace": model.remove_extra_whitespaces,
+        "whitespace as a suffix": model.whitespace_as_suffix,
+        "unescaped whitespace": not model.escape_whitespaces,
+        "unused pieces": bool((model.types == UNUSED).any()),
+        "a vocabulary without byte fallback": not spec.byte_fallback,
+    }
+    if needed := [name for name, is_needed in lacking.items() if is_needed]:
+        return f"llama.cpp's SentencePiece BPE does not support {' or '.join(needed)}."
+    return None
+
+
+_OBSTACLES = {"bytes": _byte_level_obstacle, "chars": _character_obstacle}
+
+
+def _only_escapes_spaces(spec: Spec) -> bool:
+    """Whether merges run over the whole text, with `▁` for each space and no dummy prefix, as in Gemma."""
+    normalizers, stages = (hf_stages.steps(spec.pipeline.get(key)) for key in ("normalizer", "pre_tokenizer"))
+    cuts_nothing = all(stage.get("pattern") == {"String": " "} for stage in stages)  # no space is left
+    escapes = normalizers == [hf_stages.replacement(SPACE, String=" ")]
+    return escapes and cuts_nothing and spec.byte_fallback and not spec.ignore_merges
+
+
+def _line_end_obstacle(spec: Spec) -> str | None:
+    tokens = (token for token, ordinary in zip(spec.tokens, spec.ordinary, strict=True) if token and ordinary)
+    if mixed := next((token for token in tokens if "\n" in token and token.strip("\n")), None):
+        return f"llama.cpp cuts such a tokenizer's text at line ends, so it never gives the token {mixed!r}."
+    return None
+
+
+def _entry_obstacle(spec: Spec) -> str | None:
+    """llama.cpp reads each entry up to its first NUL, and aborts if two are then alike."""
+    counts = Counter(text.partition("\0")[0] for text in token_texts(spec))
+    if twice := next((text for text, count in counts.items() if count > 1), None):
+        return f"llama.cpp cannot load a vocabulary in which two ids are spelled {twice!r}."
+    return None
+
+
+def _names_by_regex(spec: Spec) -> list[str]:
+    regexes = _regexes(spec)
+    return [name for name, built_in in BUILT_IN.items() if built_in.regexes == regexes]
+
+
+def _regexes(spec: Spec) -> tuple[str, ...]:
+    """A byte-level pre-tokenizer as regexes that cut one after another, or nothing if it is not so."""
+    stages = hf_stages.steps(spec.pipeline.get("pre_tokenizer"))
+    if not spec.rules.byte_level or not stages or stages[-1]["type"] != "ByteLevel":
+        return ()
+    *earlier, byte_level = stages
+    regexes = [_regex(stage) for stage in earlier]
+    if byte_level.get("use_regex", True):
+        regexes.append(rank_regex.GPT2)
+    return tuple(regexes) if all(regexes) and not byte_level.get("add_prefix_space", True) else ()
+
+
+def _regex(stage: hf_stages.Stage) -> str:
+    if stage == hf_stages.DIGITS:
+        return r"\p{N}"
+    if stage["type"] != "Split":
+        return ""
+    # A character may stand for itself or be escaped.
+    regex = stage["pattern"].get("Regex", "").replace("\r", r"\r").replace("\n", r"\n")
+    regex = re.sub(r"\\x\{([3-9][0-9a-fA-F]{3})\}", lambda found: chr(int(found[1], 16)), regex)
+    # Dropping what a regex misses is the same as keeping it, if the regex misses nothing.
+    drops_nothing = regex in (rank_regex.GPT2, rank_regex.LLAMA3, _QWEN2, _QWEN35) or _CASED_WORDS in regex
+    removes = (stage["behavior"], stage["invert"]) == ("Removed", True)
+    return regex if stage["behavior"] == "Isolated" or (removes and drops_nothing) else ""

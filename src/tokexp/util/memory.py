@@ -1,0 +1,50 @@
+"""Keeping the garbage collector out of the way, and large buffers cheap."""
+
+import ctypes
+import gc
+import mmap
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+
+def reserved(size: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Zeros that start on a page, and take memory a small page at a time as they are written.
+
+    For an array this large, NumPy would ask for pages of 2 MB. Clearing one takes longer than most calls do.
+    """
+    return np.frombuffer(mmap.mmap(-1, size * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY), dtype)
+
+
+def grown_by(buffer: bytearray, size: int) -> memoryview:
+    """Make `buffer` longer, and return the new bytes for the caller to fill.
+
+    Python's own ways of growing it also write to it, and so hold the GIL while the system supplies each page.
+    """
+    start = len(buffer)
+    ctypes.pythonapi.PyByteArray_Resize(ctypes.py_object(buffer), ctypes.c_ssize_t(start + size))
+    return memoryview(buffer)[start:]
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """Python's collector would scan a vocabulary's many little lists again and again as they are made.
+
+    The same goes for the million objects that importing numba, pandas and transformers makes.
+    """
+    was_on, n_modules = gc.isenabled(), len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            # What an import makes is there to stay. These two calls move it to the oldest generation, which
+            # saves a scan in each younger one. They would also thaw whatever the program itself has frozen.
+            if len(sys.modules) > n_modules and not gc.get_freeze_count():
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()

@@ -1,0 +1,84 @@
+"""Progress bars that appear only for slow work, and vanish when it ends."""
+
+import io
+import os
+from collections.abc import Iterable
+from functools import lru_cache
+from html import escape
+from typing import Any
+
+from tqdm import tqdm
+
+from tokexp.util import html, jupyter
+
+_DELAY = 0.5  # seconds
+
+
+def progress(title: str, unit: str, items: Iterable[Any] | None = None, **options: Any) -> Any:
+    """A tqdm bar over `items`, or one to update by hand. In a `with`, an interrupt closes it."""
+    disable = bool(os.environ.get("TQDM_DISABLE"))
+    bar = _Bar if jupyter.request() is None else _NotebookBar
+    return bar(items, desc=title, unit=unit, leave=False, delay=_DELAY, disable=disable, **options)
+
+
+class _Bar(tqdm):
+    @property
+    def format_dict(self) -> Any:
+        # Some totals are estimates, and tqdm would drop the bar of one that is passed.
+        state = super().format_dict
+        return {**state, "n": min(state["n"], state["total"] or state["n"])}
+
+
+class _Area:
+    """The one output in which all the bars of a cell are drawn."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+        self._lines: dict[int, str] = {}
+
+    def draw(self, bar: int, markup: str) -> None:
+        self._lines[bar] = markup
+        self._publish()
+
+    def remove(self, bar: int) -> None:
+        if self._lines.pop(bar, None) is not None:
+            self._publish()
+
+    def _publish(self) -> None:
+        from IPython.display import display
+
+        bundle = {"text/html": "".join(self._lines.values())} if self._lines else {}
+        if self._handle is None:
+            self._handle = display(bundle, raw=True, display_id=True)
+        else:
+            self._handle.update(bundle, raw=True)
+
+
+@lru_cache(maxsize=1)
+def _area_of(cell: str | None) -> _Area:
+    return _Area()
+
+
+class _NotebookBar(_Bar):
+    """Plain HTML. tqdm's own widget turns red if the work ends early, and is an error once it is saved."""
+
+    def __init__(self, items: Any, **options: Any) -> None:
+        self._area = _area_of((jupyter.request() or {}).get("msg_id"))
+        super().__init__(items, file=io.StringIO(), **options)
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if self.disable:
+            return
+        state = self.format_dict
+        amount = f' value="{state["n"]}" max="{state["total"]}"' if state["total"] else ""
+        figures = (
+            "{n_fmt}/{total_fmt}{unit} [{elapsed}<{remaining}]" if amount else "{n_fmt}{unit} [{elapsed}]"
+        )
+        text = self.format_meter(**{**state, "bar_format": figures})
+        self._area.draw(
+            id(self), html.block(f"{escape(self.desc)} <progress{amount}></progress> {escape(text)}")
+        )
+
+    def close(self) -> None:
+        super().close()
+        self._area.remove(id(self))

@@ -1,0 +1,51 @@
+"""The one way in which a result shows itself: a headline, some notes and a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from tokexp.util import html
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Report:
+    """The base of every result class. A dataclass that inherits it needs `repr=False`."""
+
+    _LATER_COLUMNS: ClassVar[tuple[str, ...]] = ()  # of `table`, which a pickle of an earlier release lacks
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        for column in self._LATER_COLUMNS:
+            state["table"][column] = state["table"].get(column, float("nan"))
+
+    def _headline(self) -> str:
+        raise NotImplementedError
+
+    def _notes(self) -> Iterable[str]:
+        """Whole sentences that follow the headline. By default they are the result's `notes`."""
+        return getattr(self, "notes", ())
+
+    def _shown(self) -> pd.DataFrame | None:
+        """The table for a notebook, with its cells ready to read."""
+        return None
+
+    def _shown_as_text(self) -> Iterable[str]:
+        """The lines that stand for that table in plain text."""
+        table = self._shown()
+        return [] if table is None else [table.to_string(index=False)]
+
+    def __repr__(self) -> str:
+        return "\n".join([self._headline(), *self._notes(), *self._shown_as_text()])
+
+    def _repr_html_(self) -> str:
+        return html.report(self._headline(), self._notes(), self._shown())
+
+
+class BriefReport(Report):
+    """A result whose table is too long for plain text, and so appears only in a notebook."""
+
+    def _shown_as_text(self) -> Iterable[str]:
+        return []

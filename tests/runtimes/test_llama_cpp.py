@@ -1,0 +1,231 @@
+"""The verdict on llama.cpp, and what it rests on."""
+
+import hashlib
+import json
+import unicodedata
+from dataclasses import replace
+
+import pytest
+import tokenizers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from llama_cpp_runs import HINDI, PLAIN, QWEN2, checkout, convert_vocabulary, llama_ids, program, trained
+from support import GPT2, SMOLLM, TRICKY, byte_bpe, hub_file, loaded, texts, train_sentencepiece
+
+import tokexp
+from tokexp.analysis import deploy
+from tokexp.formats import rank_regex
+from tokexp.runtimes.llama_cpp import LlamaCppRuntime, builtins
+
+pytest.importorskip("gguf")
+
+
+@pytest.fixture(autouse=True)
+def only_llama_cpp(monkeypatch):
+    monkeypatch.setattr(deploy, "runtimes_for", lambda _: [LlamaCppRuntime()])
+
+
+@pytest.fixture
+def no_program(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path / "programs"))
+
+
+def verdict(folder, **options):
+    return tokexp.check_deployment(folder, **options).table.iloc[0]
+
+
+def beside(folder, **config):
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def is_known(text):
+    """Whether llama.cpp's tables have every character, and its regexes fold case as those of `tokenizers`."""
+    return "ſ" not in text and all(unicodedata.category(character) != "Cn" for character in text)
+
+
+@pytest.mark.parametrize("name", builtins.BUILT_IN)
+def test_each_built_in_regex_cuts_as_llama_tokenize_does(name, tmp_path):
+    program("llama-tokenize")
+    samples = []
+
+    @settings(max_examples=5)
+    @given(st.lists(texts, min_size=30, max_size=30))
+    def collect(drawn):
+        samples.extend(drawn)
+
+    collect()
+    samples += [form.format(chr(point)) for point in range(256) for form in ("a {} b", "!{0}{0}\n", "1{}a")]
+    samples = [text for text in samples + TRICKY if is_known(text) and len(text) < 300]
+    samples = [text for text in samples if name != "deepseek-v3" or "~" not in text]
+    # Trained to the end, it has a token for each piece, so that any other cut gives other ids.
+    tok = trained(samples, *builtins.BUILT_IN[name].regexes, size=50_000)
+    backend = tok.to_hf().backend_tokenizer
+    backend.model.ignore_merges = builtins.BUILT_IN[name].ignore_merges
+    backend.save(str(tmp_path / "tokenizer.json"))
+    file = tokexp.export_gguf(tmp_path, tmp_path / "vocabulary.gguf")
+    assert file.pre_tokenizer == name
+    text = "<|endoftext|>".join(samples)
+    assert llama_ids(file, text, special=True) == backend.encode(text).ids
+
+
+def test_the_tilde_is_named_unless_a_run_shows_that_it_is_cut_right(monkeypatch, tmp_path):
+    program("llama-tokenize")
+    tok = trained(["a ~ b"], *builtins.BUILT_IN["deepseek-v3"].regexes)
+    file = tokexp.export_gguf(folder := tok.save(tmp_path / "saved"), tmp_path / "vocabulary.gguf")
+    differs = llama_ids(file, "a ~ b") != tok.encode("a ~ b")
+    assert ("tilde" in repr(file), "tilde" in verdict(folder)["reason"]) == (differs, differs)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.warns(tokexp.TokexpWarning, match="tilde"):
+        tokexp.export_gguf(folder, file, overwrite=True)
+
+
+def test_names_of_published_tokenizers():
+    names = [builtins.name_of(loaded(source).spec) for source in (GPT2, SMOLLM, "example:llama3")]
+    assert names == ["gpt-2", "smollm", "llama-bpe"]
+    # 'llama-bpe' would turn ignore_merges on.
+    assert builtins.name_of(replace(loaded("example:llama3").spec, ignore_merges=False)) == "dbrx"
+    assert builtins.name_of(replace(loaded(GPT2).spec, ignore_merges=True)) == "gpt-2"
+
+
+def test_byte_level_obstacles():
+    lowered, spaced = byte_bpe(), byte_bpe()
+    lowered.normalizer = tokenizers.normalizers.Lowercase()
+    spaced.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
+    for source, reason in [
+        (lowered, "Lowercase"),
+        (spaced, "no space"),
+        (byte_bpe(extra=["abc"], ignore_merges=True), "'abc'"),
+        (trained(HINDI, r"\S+"), "knows none"),
+        (trained(HINDI, rank_regex.O200K), "combining marks"),
+        (tokexp.extend(trained(["the cat"], QWEN2), HINDI, 40, split="marks"), "'qwen35'"),
+    ]:
+        assert reason in builtins.obstacle(tokexp.load(source).spec)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected", "reason"),
+    [
+        ({}, "same", ""),
+        ({"normalization_rule_name": "nfkc"}, "different", "a normalizer"),
+        ({"byte_fallback": False}, "different", "byte fallback"),
+        ({"add_dummy_prefix": False}, "conditional", "dummy prefix on"),
+        ({"user_defined_symbols": ["<x>"]}, "conditional", "'<x>'"),
+        ({"model_type": "unigram"}, "conditional", "Unigram"),
+    ],
+)
+def test_sentencepiece_settings(options, expected, reason, tmp_path):
+    (tmp_path / "tokenizer.model").write_bytes(
+        train_sentencepiece(HINDI, **PLAIN | options).serialized_model_proto()
+    )
+    found = verdict(tmp_path)
+    assert found["verdict"] == expected and reason in found["reason"]
+
+
+def test_without_the_program_the_verdict_is_inferred(no_program, tmp_path):
+    for file in "tokenizer.json", "tokenizer_config.json":
+        (tmp_path / file).symlink_to(hub_file(SMOLLM, file))
+    assert verdict(tmp_path)[["verdict", "basis"]].tolist() == ["same", "inferred"]
+    found = verdict(trained(HINDI, QWEN2).save(tmp_path / "small"))
+    assert found["verdict"] == "conditional" and "export_gguf" in found["reason"]
+
+
+def test_a_broken_program_gives_no_verdict_of_same_and_no_file(no_program, tmp_path):
+    (tmp_path / "programs").mkdir()
+    (fake := tmp_path / "programs" / "llama-tokenize").write_text(
+        "#!/bin/sh\necho 'error: too old' >&2; exit 1"
+    )
+    fake.chmod(0o755)
+    folder = tokexp.load(train_sentencepiece(HINDI, **PLAIN)).save(tmp_path / "saved")
+    found = verdict(folder)
+    assert (found["verdict"], found["basis"]) == ("conditional", "inferred") and "too old" in found["reason"]
+    with pytest.raises(tokexp.TokexpError, match="too old"):
+        tokexp.export_gguf(folder, tmp_path / "vocabulary.gguf")
+    assert not (tmp_path / "vocabulary.gguf").exists()
+
+
+@pytest.mark.parametrize("regex", [rank_regex.O200K, None], ids=["o200k", "marks"])
+def test_a_run_shows_the_words_that_are_cut_at_their_marks(regex, tmp_path):
+    program("llama-tokenize")
+    tok = trained(HINDI, regex) if regex else tokexp.extend(trained(["a"], QWEN2), HINDI, 60, split="marks")
+    found = verdict(tok.save(tmp_path))
+    assert (found["verdict"], found["basis"]) == ("different", "run")
+    assert ("As 'gpt-4o'" if regex else "runtime='llama.cpp'") in found["reason"]
+
+
+def test_a_difference_that_only_the_corpus_holds_is_reported(tmp_path):
+    """`tokenizers` takes the added token that starts first, and llama.cpp the one that is longest."""
+    program("llama-tokenize")
+    backend = byte_bpe(["t h"])
+    backend.add_tokens(["xy", "yzz"])
+    backend.save(str(tmp_path / "tokenizer.json"))
+    assert verdict(tmp_path)["verdict"] == "conditional"
+    found = verdict(tmp_path, corpus=["xyzz"])
+    assert (
+        found["verdict"] == "different"
+        and "'xyzz' is [120, 258] instead of [257, 122, 122]" in found["reason"]
+    )
+
+
+def test_a_checkout_settles_what_the_converter_does(tmp_path):
+    backend = byte_bpe(["t h", "th e"])
+    digest = hashlib.sha256(str(backend.encode("the cat's\n").ids).encode()).hexdigest()
+    (tmp_path / "convert_hf_to_gguf.py").write_text(
+        "raise SystemExit\n"
+        "    chktxt = 'the cat\\'s\\n'\n"
+        f'    if chkhsh == "{digest}":\n'
+        '        # a comment\n        res = "gpt-2"\n'
+    )
+    for text, split, expected, reason in (
+        ("dog", "keep", "same", "'gpt-2'"),
+        ("cat", "keep", "conditional", "will stop"),
+        ("किताब", "marks", "different", "will pick 'gpt-2' without a warning"),
+    ):
+        folder = tokexp.extend(backend, [text] * 3, 1, split=split).save(tmp_path / text)
+        found = verdict(folder, llama_cpp=tmp_path)
+        assert found["verdict"] == expected and reason in found["reason"]
+
+
+def test_an_adopted_regex_does_not_pass_the_converter_as_it_comes(tmp_path):
+    source, _ = checkout(), program("llama-tokenize")
+    transformers = pytest.importorskip("transformers")
+    tok = tokexp.extend(loaded(SMOLLM), HINDI, 20, split="marks", runtime="llama.cpp")
+    folder = tok.save(tmp_path / "saved")
+    transformers.LlamaConfig(vocab_size=len(tok), architectures=["LlamaForCausalLM"]).save_pretrained(folder)
+    found, done = verdict(folder, llama_cpp=source), convert_vocabulary(folder, tmp_path / "stock.gguf")
+    assert (found["verdict"], found["basis"]) == ("conditional", "run") and "export_gguf" in found["reason"]
+    if done.returncode:
+        assert "will stop" in found["reason"] and "not recognized" in done.stderr
+    else:
+        assert "without a warning" in found["reason"]
+        assert llama_ids(tmp_path / "stock.gguf", HINDI[0]) != tok.encode(HINDI[0])
+
+
+def test_gemma_without_its_model_file(tmp_path):
+    tok = tokexp.load(train_sentencepiece(HINDI, **PLAIN, add_dummy_prefix=False))
+    backend = tok.to_hf().backend_tokenizer
+    backend.save(str(tmp_path / "tokenizer.json"))
+    assert "puts BOS" in verdict(beside(tmp_path, model_type="gemma4"))["reason"]
+    backend.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    backend.save(str(tmp_path / "tokenizer.json"))
+    for model_type, expected, reason in (
+        ("gemma2", "conditional", "stops for this architecture"),
+        ("gemma3_text", "conditional", "byte-level"),
+        ("gemma4", "same", ""),
+    ):
+        found = verdict(beside(tmp_path, model_type=model_type))
+        assert found["verdict"] == expected and reason in found["reason"]
+    found = verdict(beside(tok.save(tmp_path / "saved"), model_type="gemma2", tie_word_embeddings=False))
+    assert found["verdict"] == "conditional" and "output head" in found["reason"]
+
+
+def test_a_chat_marker_is_one_id_through_the_converter_as_it_comes(tmp_path):
+    checkout(), program("llama-tokenize")
+    transformers = pytest.importorskip("transformers")
+    base = tokexp.load(train_sentencepiece(HINDI, **PLAIN, user_defined_symbols=["<start_of_turn>"]))
+    tok = tokexp.add_special_tokens(base, ["<|tool|>"])
+    folder = tok.save(tmp_path / "saved")
+    transformers.LlamaConfig(vocab_size=len(tok), architectures=["LlamaForCausalLM"]).save_pretrained(folder)
+    assert convert_vocabulary(folder, tmp_path / "stock.gguf").returncode == 0
+    assert llama_ids(tmp_path / "stock.gguf", "<start_of_turn><|tool|>", special=True) == [3, len(base)]
+    assert "fall apart" not in verdict(folder)["reason"]
