@@ -1,8 +1,9 @@
-"""Graft, repair, add_words and prune at full scale, each checked with `tokenizers` and in its own process.
+"""The edits other than a plain extend at full scale, each checked with `tokenizers` and in its own process.
 
-python benchmarks/edits.py CORPORA [--only graft donors repair words prune]
+python benchmarks/edits.py CORPORA [--only graft donors repair words prune replace languages]
 
-CORPORA holds LANG.train.txt and LANG.test.txt for el, en, et, hi and zh, with one document on each line.
+CORPORA holds LANG.train.txt and LANG.test.txt for el, en, et, hi, ka, ta, th and zh, and the news in
+parallel/LANG.txt, with one document on each line.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 import tokexp
-from tokexp.editing.draft import INTERMEDIATE, Draft
+from tokexp.editing.core.draft import INTERMEDIATE, Draft
 from tokexp.editing.repair import two_piece_pass
 from tokexp.formats.hf_json import to_tokenizers
 
@@ -172,8 +173,39 @@ def prune(corpora: Path) -> None:
         print(f"  {name}: {', '.join(changes)}")
 
 
+def replace(corpora: Path) -> None:
+    base, estonian = tokexp.load(LLAMA3), corpora / "et.train.txt"
+    with measured("replace 8,000 tokens of Llama 3 with Estonian ones, keeping English"):
+        new = tokexp.replace(base, estonian, 8_000, keep=corpora / "en.train.txt")
+    over_extend = growth(tokexp.extend(base, estonian, 8_000), new, lines(corpora, "parallel/et"))
+    model, reused = to_tokenizers(new.spec).model, new.changes.successors["id"].tolist()
+    model.ignore_merges = False
+    dead = sum([each.id for each in model.tokenize(new.id_to_token(index))] != [index] for index in reused)
+    print(f"  {over_extend:+.2%} over extend on Estonian news (target 1%), {dead} dead, {len(new):,} ids")
+    for code in "en", "el", "zh":
+        print(f"  {code} news {growth(base, new, lines(corpora, f'parallel/{code}')):+.2%}")
+
+
+def languages(corpora: Path) -> None:
+    base, codes = tokexp.load(LLAMA3), ["hi", "ta", "th", "ka", "el"]
+    corpus = {code: corpora / f"{code}.train.txt" for code in codes}
+    news = {code: lines(corpora, f"parallel/{code}") for code in ["en", *codes]}
+    runs = {
+        "pooled": (list(corpus.values()), None),
+        "equal weights": (corpus, None),
+        "steered": (corpus, {code: each[::2] for code, each in news.items()}),
+    }
+    tokexp.extend(base, corpus["ka"], 100, split="marks")  # loads the kernels
+    for name, (text, parallel) in runs.items():
+        with measured(f"10,000 rows, {name}"):
+            new = tokexp.extend(base, text, 10_000, split="marks", parallel=parallel)
+        tokens = {code: len(new.encode_batch(each[1::2]).ids) for code, each in news.items()}
+        ratios = ", ".join(f"{code} {tokens[code] / tokens['en']:.3f}" for code in codes)
+        print(f"  over English on the odd lines: {ratios}; rows {new.changes.languages['rows'].tolist()}")
+
+
 def main() -> None:
-    cases = {case.__name__: case for case in (graft, donors, repair, words, prune)}
+    cases = {case.__name__: case for case in (graft, donors, repair, words, prune, replace, languages)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("corpora", type=Path)
     parser.add_argument("--only", nargs="+", choices=cases, default=list(cases))

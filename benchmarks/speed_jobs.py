@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from itertools import chain
@@ -97,6 +98,7 @@ def encode(
     run(["warm", "é"])  # loads the kernels, and leaves the cache all but empty
     texts = documents(corpora, text) * copies
     result, times = _timed(lambda: run(texts))
+    times["peak"] = _resident("VmHWM")
     return times | {"ids": _digest(flat(result)), "bytes": sum(len(each.encode()) for each in texts)}
 
 
@@ -148,6 +150,56 @@ def start(folders: list[str]) -> dict[str, Any]:
     texts = SENTENCE, SENTENCE * 100, "a" * 20_000
     _, first = _timed(lambda: [tok.decode(tok.encode(text)) for tok in loaded for text in texts])
     return {"import": times["seconds"], "first use": first["seconds"]}
+
+
+def example(threads: int) -> dict[str, Any]:
+    """The README's example, from the import to the saved folder. `threads` is only for the pinning."""
+
+    def run() -> tuple[Any, Any]:
+        import tokexp
+
+        base = tokexp.load("example:llama3")
+        train, held_out = tokexp.train_test_split("example:hi")
+        new = tokexp.extend(base, train, 2000, split="marks", protect="example:en")
+        print(tokexp.compare({"base": base, "new": new}, {"hi": held_out}), file=sys.stderr)
+        new.save(Path(folder, "llama3-hindi"))
+        return new, held_out
+
+    with tempfile.TemporaryDirectory() as folder:
+        (new, held_out), times = _timed(run)
+    return times | {"peak": _resident("VmHWM"), "ids": _digest(new.encode_batch(list(held_out)).ids)}
+
+
+def _greedy_by_dict(tokens: dict[bytes, int]) -> Callable[[str], list[int]]:
+    """What one would write without a trie: a dict of every token's beginnings."""
+    known = {token[:end]: -1 for token in tokens for end in range(1, len(token))} | tokens
+
+    def greedy(text: str) -> list[int]:
+        data, start, ids = text.encode(), 0, []
+        while start < len(data):
+            for end in range(start + 1, len(data) + 1):
+                if (found := known.get(data[start:end])) is None:
+                    break
+                if found >= 0:
+                    longest, stop = found, end
+            ids.append(longest)
+            start = stop
+        return ids
+
+    return greedy
+
+
+def greedy(name: str, folder: str, corpora: str) -> dict[str, Any]:
+    """Always taking the longest token, on a tenth of the English."""
+    import tokexp
+
+    tok, texts = tokexp.load(folder), documents(corpora, "en")[::10]
+    tokens = {tok.token_bytes(index): index for index in range(len(tok))}
+    run = tokexp.Trie(tokens).greedy if name == "tokexp" else _greedy_by_dict(tokens)
+    run("warm")
+    lists, times = _timed(lambda: list(map(run, texts)))
+    size = sum(len(each.encode()) for each in texts)
+    return times | {"ids": _digest(list(chain.from_iterable(lists))), "bytes": size}
 
 
 def _resident(field: str) -> int:

@@ -1,10 +1,11 @@
 """How many tokens `extend` saves, beside bpe-continue and `graft`, and what its defaults cost.
 
-python benchmarks/tokens.py CORPORA [--only peers protect switch fragments agreement] [--languages hi vi]
+python benchmarks/tokens.py CORPORA [--only peers protect runtime ...] [--languages hi vi]
 
 CORPORA holds LANG.train.txt and LANG.test.txt, and text from another domain as parallel/LANG.txt, with one
 document on each line. `switch` and `fragments` weigh defaults, so they use only the training text and hold
-out its last tenth.
+out its last tenth. `runtime` also measures Qwen if CORPORA has its rank file, qwen.tiktoken, which comes in
+the dashscope package.
 """
 
 import argparse
@@ -21,11 +22,13 @@ import sentencepiece
 import tokenizers
 
 import tokexp
-from tokexp.counting.cutter import recut
+from tokexp.counting.splits import recut
+from tokexp.encoding.patterns import FAMILIES
 from tokexp.encoding.scripts import main_scripts
 from tokexp.formats.hf_json import to_tokenizers
 
 LLAMA3, MISTRAL, GPT2 = "example:llama3", "example:mistral", "openai-community/gpt2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M"
 N_TOKENS = 8_000
 PROTECTED_BYTES = 4_000_000
 # The split that each language needs on Llama 3
@@ -97,6 +100,32 @@ def changed(base: tokexp.Tokenizer, new: tokexp.Tokenizer, texts: list[str]) -> 
     return sum(old != ids for old, ids in zip(base.encode_batch(texts), new.encode_batch(texts), strict=True))
 
 
+def runtime(corpora: Path, language: str) -> Rows:
+    """split="marks" with runtime="llama.cpp": the share of the saving that it keeps, and other text's cost"""
+    train, texts = read(corpora, f"{language}.train"), read(corpora, f"parallel/{language}")
+    others = {name: read(corpora, f"{name}.test") for name in ("en", "code")}
+    bases = {source: load(source) for source in (SMOLLM, LLAMA3, GPT2)}
+    if (qwen := corpora / "qwen.tiktoken").exists():
+        bases["Qwen"] = load(qwen, pattern=FAMILIES["qwen"])
+    for name, base in (bases | {"repaired Llama 3": tokexp.repair(load(LLAMA3))}).items():
+        plain, adopted = (
+            tokexp.extend(base, train, N_TOKENS, split="marks", runtime=each) for each in (None, "llama.cpp")
+        )
+        before, with_plain, with_adopted = (length(tok, texts) for tok in (base, plain, adopted))
+        regex_alone = tokexp.Tokenizer(recut(base.spec, "marks", runtime="llama.cpp"))
+        yield {
+            "base": name,
+            "tokens": before,
+            "marks": with_plain,
+            "with runtime": with_adopted,
+            "saving kept": f"{(before - with_adopted) / (before - with_plain):.1%}",
+        } | {
+            f"{other}: tokens, lines": f"{length(regex_alone, lines) / length(base, lines) - 1:+.2%}, "
+            f"{changed(base, regex_alone, lines) / len(lines):.1%}"
+            for other, lines in others.items()
+        }
+
+
 def switch(corpora: Path, language: str) -> Rows:
     """Tokens with phrases ranked by gain, and how many more if a fixed share of the budget is words"""
     base, (train, tuning) = load(LLAMA3), train_and_tuning(corpora, language)
@@ -143,7 +172,7 @@ def agreement(corpora: Path, language: str) -> Rows:
 
 
 def main() -> None:
-    listed: list[Callable[[Path, str], Rows]] = [peers, protect, switch, fragments, agreement]
+    listed: list[Callable[[Path, str], Rows]] = [peers, protect, switch, fragments, agreement, runtime]
     cases = {case.__name__: case for case in listed}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("corpora", type=Path)
