@@ -3,52 +3,78 @@
 import json
 import os
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
 import papermill
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+WIDGET = "application/vnd.jupyter.widget-view+json"
+_KERNEL = """
+from importlib.machinery import PathFinder
+from ipykernel.kernelapp import launch_new_instance
+
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in {without} else find(name, *rest)
+launch_new_instance()
+"""
 
 
-def run_notebook(name, tmp_path, **parameters):
+@contextmanager
+def own_kernel(folder, *, progress_bars=False, without=()):
+    """The name of a kernel of this Python, since the user's "python3" may belong to another environment.
+
+    It cannot import the modules in `without`.
+    """
+    kernel = folder / ".jupyter" / "kernels" / "tokexp-test"
+    kernel.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-c", _KERNEL.format(without=list(without))]
+    spec = {"argv": [*command, "-f", "{connection_file}"], "display_name": "", "language": "python"}
+    (kernel / "kernel.json").write_text(json.dumps(spec))
+    # torch's idle threads spin, which slows it tenfold when other tests share the cores.
+    variables = {"OMP_NUM_THREADS": "1", "TQDM_DISABLE": "" if progress_bars else "1"}
+    with mock.patch.dict(os.environ, JUPYTER_PATH=str(kernel.parents[1]), **variables):
+        yield kernel.name
+
+
+def run_notebook(name, tmp_path, *, kernel=None, **parameters):
     """Run a notebook such as "01_bytes_to_unicode" in the folder `tmp_path`, and return it executed.
 
-    A cell that fails raises papermill.PapermillExecutionError, which has `.ename` and `.evalue`.
+    `kernel` has options for `own_kernel`. A cell that fails raises papermill.PapermillExecutionError, which
+    has `.ename` and `.evalue`.
     """
     path = NOTEBOOKS / f"{name.removesuffix('.ipynb')}.ipynb"
     unknown = set(parameters) - set(papermill.inspect_notebook(path))
     assert not unknown, f"{path.name} has no parameters {unknown}"
 
-    # A kernel of our own, since the user's "python3" may belong to another environment.
-    kernel = tmp_path / ".jupyter" / "kernels" / "tokexp-test"
-    kernel.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    (kernel / "kernel.json").write_text(
-        json.dumps({"argv": command, "display_name": "", "language": "python"})
-    )
-
-    with mock.patch.dict(os.environ, JUPYTER_PATH=str(kernel.parents[1]), TQDM_DISABLE="1"):
-        return papermill.execute_notebook(
+    with own_kernel(tmp_path, **kernel or {}) as kernel_name:
+        notebook = papermill.execute_notebook(
             path,
             tmp_path / path.name,
             parameters={
                 key: str(value) if isinstance(value, Path) else value for key, value in parameters.items()
             },
-            kernel_name=kernel.name,
+            kernel_name=kernel_name,
             cwd=tmp_path,
             progress_bar=False,
             start_timeout=300,
         )
+    noise = [output.text for output in outputs(notebook) if output.get("name") == "stderr"]
+    assert not noise, noise
+    return notebook
+
+
+def outputs(notebook):
+    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
 
 
 def output_text(notebook):
     """All that an executed notebook printed or displayed as text, HTML or Markdown."""
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = [
         text
-        for output in outputs
+        for output in outputs(notebook)
         for kind, text in output.get("data", {}).items()
         if kind.startswith("text/")
     ]
-    return "\n".join([output.get("text", "") for output in outputs] + shown)
+    return "\n".join([output.get("text", "") for output in outputs(notebook)] + shown)

@@ -15,11 +15,11 @@ def test_the_conclusions_follow_other_parameters(tmp_path):
 
     original = tokenizers.Tokenizer.from_file(hub_file(GPT2))
     for language, rows in table.groupby("corpus"):
-        held_out = tokexp.train_test_split(corpora[language], seed=3)[1]
-        assert rows["tokens"].iloc[0] == sum(map(len, original.encode_batch(held_out)))
+        held_out = tokexp.train_test_split(corpora[language], test_share=0.5, seed=3)[1]
+        assert rows["tokens"].iloc[0] == (base_tokens := sum(map(len, original.encode_batch(held_out))))
         best = rows.loc[rows["tokens"].idxmin()]
-        assert f'{language}: "{best.tokenizer}" saves most, {best.saving:.1%}.' in shown
-    assert len(table) == 10
+        assert f'{language}: "{best.tokenizer}" saves most, {best.saving:.1%} of {base_tokens:,}' in shown
+    assert len(table) == 12 and "graft (marks)" in set(table["tokenizer"])
     for finding in ("the same ids as tokenizers, sentencepiece", "at fault: model", "was trained on"):
         assert finding in shown
 

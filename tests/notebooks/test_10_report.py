@@ -27,6 +27,7 @@ def test_the_documented_sweep_with_two_runs(tmp_path, monkeypatch):
     sweep = names["sweep"]
     assert sweep["language"].tolist() == ["Hindi", "Turkish"]
     assert sweep["split"].tolist() == ["marks", "keep"]
+    assert sweep["in_llama.cpp"].tolist() == ["different", "conditional"]
     for row in sweep.itertuples():
         held_out = tokexp.train_test_split(row.corpus)[1]
         before, after = total(hub_file(GPT2), held_out), total(f"{row.folder}/tokenizer.json", held_out)
@@ -36,10 +37,12 @@ def test_the_documented_sweep_with_two_runs(tmp_path, monkeypatch):
 
 
 def test_own_files_with_too_little_held_out_text_still_give_valid_json(tmp_path):
-    texts = tokexp.examples.texts("el")
+    texts = [*tokexp.examples.texts("el"), "Γράψτε στο maria@example.org"]
     (tmp_path / "test.txt").write_text("Καλημέρα κόσμε\n", encoding="utf-8")
-    (tmp_path / "train.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
-    files = {"corpus": "train.jsonl", "test_corpus": "test.txt", "output_folder": "out"}
+    (tmp_path / "train").mkdir()
+    (tmp_path / "train" / "notes.xyz").write_text("A file that tells no format is left out, with a warning.")
+    (tmp_path / "train" / "a.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
+    files = {"corpus": "train", "test_corpus": "test.txt", "output_folder": "out"}
     options = {"tokenizer": "example:mistral", "n_tokens": 50, "split": "keep", "protect": "example:drugs"}
     run_notebook("10_report", tmp_path, **files, **options)
 
@@ -47,6 +50,9 @@ def test_own_files_with_too_little_held_out_text_still_give_valid_json(tmp_path)
     assert (summary["documents"], summary["saving_low"], summary["new_tokens"]) == (1, None, 50)
     assert any("too few documents" in note for note in summary["notes"])
     assert (tmp_path / "out" / "tokenizer" / "tokenizer.model").exists()
+    assert summary["corpus_problems"] == ["private"]
+    assert (summary["in_sentencepiece"], summary["in_tiktoken"]) == ("same", "not applicable")
+    assert any("notes.xyz" in note for note in summary["notes"])
 
 
 def test_a_missing_corpus_stops_it_before_anything_is_saved(tmp_path):
