@@ -46,7 +46,7 @@ def test_links_lead_somewhere(page):
 def test_the_readme_example_saves_a_tokenizer_that_needs_fewer_tokens(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(re.search(r"```python\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)[1], names)
+    exec(re.findall(r"```python\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)[-1], names)
     saved = tokenizers.Tokenizer.from_file("outputs/llama3-hindi/tokenizer.json")
     tokens = sum(map(len, saved.encode_batch(names["held_out"], add_special_tokens=False)))
     assert tokens < 0.7 * len(names["base"].encode_batch(names["held_out"]).ids)
