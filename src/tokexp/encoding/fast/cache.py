@@ -45,12 +45,12 @@ class Cache:
         starts, id_offsets = np.zeros((2, MAX_PIECES + 1), np.int32)
         keys = reserved(KEY_WORDS, np.uint64)  # it starts on a page, so no key lies across two cache lines
         slots = np.full(SLOTS, 0, np.uint32)  # np.zeros would fault twice on each page: to read, to write
-        self._store = slots, keys, reserved(MAX_BYTES, np.uint8), starts, *np.zeros((2, BATCH), np.uint32)
+        self._store = slots, keys, reserved(MAX_BYTES, np.uint8), starts, np.zeros(BATCH, np.uint32)
         self._results = reserved(MAX_BYTES, np.int32), id_offsets
 
     def encode(self, text: NDArray[np.uint8], cuts: Ints, ids: Ints, id_offsets: Ints) -> None:
         """Write the ids of some pieces, and an id offset for each of their `cuts`."""
-        slots, _, texts, starts, *_ = self._store
+        slots, _, texts, starts, _ = self._store
         before, (known_ids, known_id_offsets) = self._known, self._results
         self._known = number_pieces(text, cuts, id_offsets, self._store, before)
         if self._known != FULL:

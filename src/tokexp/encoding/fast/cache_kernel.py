@@ -18,6 +18,7 @@ from tokexp.encoding.fast.intrinsics import (
     hash_bytes,
     prefetch,
     same_bytes,
+    trailing_zeros,
 )
 from tokexp.encoding.fast.kernel_tables import MAX_PIECE
 from tokexp.util.jit import Bytes, Ints, UInts, Words, inlined, kernel
@@ -39,9 +40,8 @@ _ODD = np.array([0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xBF58476D1CE4E5B9, 0x9
 _MARK_BITS = 32 - _SLOT_BITS
 _LONG = ~uint64(0)
 
-# The hash table, each piece's key, the pieces' bytes with their offsets, and for one batch the hashes and
-# the list of pieces that are not in their first slot.
-Store = tuple[UInts, Words, Bytes, Ints, UInts, UInts]
+# The hash table, each piece's key, the pieces' bytes with their offsets, and one batch's hashes.
+Store = tuple[UInts, Words, Bytes, Ints, UInts]
 
 
 @inlined
@@ -68,7 +68,7 @@ def _hash(keys: Words, at: int) -> int:
 @inlined
 def _search(piece: Bytes, length: int, wanted: int, hashed: int, store: Store, known: int) -> int:
     """A piece's number. A new piece is stored, and gets the number `known`."""
-    slots, keys, texts, starts, _, _ = store
+    slots, keys, texts, starts, _ = store
     slot, mark = hashed >> _MARK_BITS, hashed % (1 << _MARK_BITS) * SLOTS
     while slots[slot]:
         number = slots[slot] ^ mark
@@ -91,7 +91,7 @@ def _search(piece: Bytes, length: int, wanted: int, hashed: int, store: Store, k
 @kernel
 def number_pieces(text: Bytes, offsets: Ints, numbers: Ints, store: Store, known: int) -> int:
     """Write each piece's number to `numbers`. Returns how many are known now, or FULL."""
-    slots, keys, _, _, hashes, missed = store
+    slots, keys, _, _, hashes = store
     for first in range(0, len(offsets) - 1, BATCH):
         bounds, found = offsets[first : first + BATCH + 1], numbers[first:]
         for piece in range(len(bounds) - 1):
@@ -105,21 +105,19 @@ def number_pieces(text: Bytes, offsets: Ints, numbers: Ints, store: Store, known
         for piece in range(len(bounds) - 1):
             found[uint64(piece)] = number = slots[uint64(hashes[uint64(piece)] >> _MARK_BITS)] & SLOTS - 1
             prefetch(keys, 4 * number)
-        n_missed = 0
-        for piece in range(len(bounds) - 1):  # a list costs less than a branch, which would be mispredicted
-            missed[uint64(n_missed)] = piece
-            n_missed += differ32(keys, _WANTED + 4 * piece, keys, 4 * found[uint64(piece)])
-        for turn in range(n_missed):
-            piece = int64(missed[uint64(turn)])
-            start, end, hashed = (
-                bounds[uint64(piece)],
-                bounds[uint64(piece + 1)],
-                int64(hashes[uint64(piece)]),
-            )
-            number = _search(text[start:], end - start, _WANTED + 4 * piece, hashed, store, known)
-            if number == FULL:
-                return FULL
-            found[uint64(piece)], known = number, known + (number == known)
+        for group in range(0, len(bounds) - 1, 64):
+            misses = uint64(0)  # a bit for each piece that is not in its first slot
+            for piece in range(group, min(group + 64, len(bounds) - 1)):
+                differs = differ32(keys, _WANTED + 4 * piece, keys, 4 * found[uint64(piece)])
+                misses |= uint64(differs) << uint64(piece - group)
+            while misses:
+                piece, misses = group + trailing_zeros(misses), misses & misses - uint64(1)
+                start, end = bounds[uint64(piece)], bounds[uint64(piece + 1)]
+                hashed = int64(hashes[uint64(piece)])
+                number = _search(text[start:], end - start, _WANTED + 4 * piece, hashed, store, known)
+                if number == FULL:
+                    return FULL
+                found[uint64(piece)], known = number, known + (number == known)
     return known
 
 
