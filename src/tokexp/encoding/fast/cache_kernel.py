@@ -32,11 +32,10 @@ FULL = -1  # no room for a piece, or it is too long to merge at once
 KEY_WORDS = 4 * (MAX_PIECES + BATCH)  # four for each stored piece, and for each of a batch
 
 _INLINE = 24  # a piece of up to this many bytes is its own key; a longer one is compared with its copy
-_AHEAD = 192  # pieces
 _ROOM = MAX_BYTES - len(PADDING)
 _WANTED = 4 * MAX_PIECES
 _MASKS = np.frombuffer(b"".join((b"\xff" * size).ljust(32, b"\0") for size in range(_INLINE + 1)), np.uint64)
-_ODD = np.array([0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
+_ODD = np.array([0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xBF58476D1CE4E5B9], np.uint64)
 _MARK_BITS = 32 - _SLOT_BITS
 _LONG = ~uint64(0)
 
@@ -60,7 +59,7 @@ def _write_key(text: Bytes, start: int, length: int, keys: Words, at: int) -> No
 @inlined
 def _hash(keys: Words, at: int) -> int:
     mixed = uint64(0)
-    for word in range(4):
+    for word in range(3):  # the count adds nothing: it only tells pieces that end in NULs apart
         mixed += keys[uint64(at + word)] * _ODD[word]
     return int64(mixed >> uint64(32))
 
@@ -94,14 +93,12 @@ def number_pieces(text: Bytes, offsets: Ints, numbers: Ints, store: Store, known
     slots, keys, _, _, hashes = store
     for first in range(0, len(offsets) - 1, BATCH):
         bounds, found = offsets[first : first + BATCH + 1], numbers[first:]
+        # Each loop asks memory for what the next one reads, so that a whole batch of waits overlap.
         for piece in range(len(bounds) - 1):
             start = int64(bounds[uint64(piece)])
             _write_key(text, start, bounds[uint64(piece + 1)] - start, keys, _WANTED + 4 * piece)
-        for piece in range(len(bounds) - 1):  # in a loop of its own, this compiles to vector instructions
-            hashes[uint64(piece)] = _hash(keys, _WANTED + 4 * piece)
-        # Each loop asks memory for what the next one reads, so that a whole batch of waits overlap.
-        for piece in range(len(bounds) - 1):
-            prefetch(slots, hashes[uint64(piece)] >> _MARK_BITS)
+            hashes[uint64(piece)] = hashed = _hash(keys, _WANTED + 4 * piece)
+            prefetch(slots, hashed >> _MARK_BITS)
         for piece in range(len(bounds) - 1):
             found[uint64(piece)] = number = slots[uint64(hashes[uint64(piece)] >> _MARK_BITS)] & SLOTS - 1
             prefetch(keys, 4 * number)
@@ -132,11 +129,6 @@ def gather(numbers: Ints, count: int, known_ids: Ints, known_id_offsets: Ints, i
     """
     written = 0
     for piece in range(count):
-        if piece + 2 * _AHEAD < count:  # ask memory now for what later pieces will read, in its two steps
-            prefetch(known_id_offsets, numbers[uint64(piece + 2 * _AHEAD)])
-            later = int64(known_id_offsets[uint64(numbers[uint64(piece + _AHEAD)])])
-            prefetch(known_ids, later)
-            prefetch(known_ids, later + 7)  # the eight ids often lie across two cache lines
         number = uint64(numbers[uint64(piece)])
         start, end = int64(known_id_offsets[number]), int64(known_id_offsets[number + uint64(1)])
         copy32(known_ids, start, ids, written)
