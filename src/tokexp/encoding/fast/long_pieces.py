@@ -31,7 +31,8 @@ def encode_long(
     window: int = WINDOW,
 ) -> int:
     """Write the ids of one piece to `out` and return their number."""
-    model = without_premerged(model)  # which needs to see a character's neighbours
+    # A slice of the piece is no token, and does not show the neighbours of its first and last characters.
+    model = without_premerged(model)._replace(whole=model.whole[:0])
     while 2 * window + 4 <= MASK:
         if (
             written := _by_windows(_symbols(text, start, end, model, window), model, out, window)
@@ -49,8 +50,8 @@ def _symbols(
         stop = min(start + size, end)
         while stop < min(end, start + size + 3) and text[stop] & 0xC0 == 0x80:
             stop += 1
-        ids = np.empty(stop - start, np.int32)
-        yield ids[: start_kernel.first_symbols(text, start, stop, model, ids)]
+        ids, offsets = np.empty(stop - start, np.int32), np.array([start, stop], np.int32)
+        yield ids[: start_kernel.start_pieces(text, offsets, ids, np.zeros_like(offsets), model)]
         start = stop
 
 

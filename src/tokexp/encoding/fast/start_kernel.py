@@ -31,8 +31,8 @@ def _premerged(text: Bytes, at: int, start: int, end: int, model: KernelTables) 
     return int64(entry[0]), width if sure & (entry[1] == spelling) & (at + width <= end) else 0
 
 
-@kernel
-def first_symbols(text: Bytes, start: int, end: int, model: KernelTables, ids: Ints) -> int:
+@inlined
+def _first_symbols(text: Bytes, start: int, end: int, model: KernelTables, ids: Ints) -> int:
     """Write the ids that a piece starts from, of its bytes or its characters, and return their number."""
     symbols, count, at = model.symbols, 0, start
     while at < end:
@@ -130,7 +130,7 @@ def start_pieces(text: Bytes, offsets: Ints, ids: Ints, id_offsets: Ints, model:
             _screen(model, text, offsets[piece : piece + _BATCH + 1], id_offsets[piece + 1 :])
         is_none = screens and id_offsets[piece + 1] == EMPTY
         whole = not is_none and _found_whole(model, text, start, end - start, out)
-        count = 1 if whole else first_symbols(text, start, end, model, out)
+        count = 1 if whole else _first_symbols(text, start, end, model, out)
         id_offsets[piece + 1], most = id_offsets[piece] + count, max(most, count)
     return most
 
