@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from tokexp.util.memory import gc_paused, grown_by, reserved
+from tokexp.util.memory import fill, gc_paused, reserved, resize
 
 
 def test_the_collector_runs_again_after_an_error():
@@ -37,13 +37,16 @@ def test_a_forked_child_writes_to_its_own_copy_of_a_buffer():
 def test_a_grown_buffer_keeps_its_bytes_and_takes_the_new_ones():
     buffer, expected = bytearray(), b""
     for part in b"", b"abc", b"", b"\x01" * 300_000, b"z":
-        grown_by(buffer, len(part))[:] = part
+        resize(buffer, len(expected) + len(part))
+        fill(np.frombuffer(buffer, np.uint8)[len(expected) :], np.frombuffer(part, np.uint8))
         expected += part
         assert buffer == expected
+    resize(buffer, 2)
+    assert buffer == b"ab"
 
 
 def test_a_buffer_that_is_in_use_is_not_moved():
     buffer = bytearray(b"abc")
     with memoryview(buffer), pytest.raises(BufferError):
-        grown_by(buffer, 300_000)
+        resize(buffer, 300_000)
     assert buffer == b"abc"

@@ -17,10 +17,11 @@ from tokexp.errors import TokexpError, whole_number
 from tokexp.spec import Spec
 from tokexp.util.forks import cached_property
 from tokexp.util.jit import Ints
-from tokexp.util.memory import grown_by
+from tokexp.util.memory import fill, resize
 
 DEFAULT_THREADS = 4  # at most: each has a cache of its own to fill and to hold
 MAX_THREADS = 64
+_FIRST_ROOM = 1 << 26  # bytes at most; an allocation this large grows without being copied
 
 
 def _listed(texts: Iterable[str]) -> list[str]:
@@ -47,17 +48,21 @@ def _thread_count(threads: int | None, chars: int) -> int:
 class _Output:
     """The ids of the blocks so far. A bytearray grows in place, so they never exist twice."""
 
-    def __init__(self, n_texts: int) -> None:
-        self._ids, self._offsets, self._ended = bytearray(), np.zeros(n_texts + 1, np.int64), 1
+    def __init__(self, sizes: NDArray[np.int64]) -> None:
+        """`sizes` are the texts' lengths. The first room holds half as many ids, which is usual."""
+        self._ids, self._offsets = bytearray(), np.zeros(len(sizes) + 1, np.int64)
+        self._count, self._ended = 0, 1
+        resize(self._ids, min(2 * int(sizes.sum()), _FIRST_ROOM))
 
     def add(self, ids: Ints, ends: NDArray[np.integer]) -> None:
         """`ends` says where among `ids` each of the block's texts ends."""
-        offsets = self._offsets[self._ended : self._ended + len(ends)]
-        np.add(ends, len(self._ids) // ids.itemsize, out=offsets, dtype=np.int64)
-        np.frombuffer(grown_by(self._ids, ids.nbytes), np.int32)[:] = ids  # NumPy copies without the GIL
-        self._ended += len(ends)
+        np.add(ends, self._count, out=self._offsets[self._ended : self._ended + len(ends)], dtype=np.int64)
+        resize(self._ids, max(len(self._ids), 4 * (self._count + len(ids))))
+        fill(np.frombuffer(self._ids, np.int32, len(ids), 4 * self._count), ids)
+        self._count, self._ended = self._count + len(ids), self._ended + len(ends)
 
     def batch(self) -> TokenBatch:
+        resize(self._ids, 4 * self._count)
         return TokenBatch(np.frombuffer(self._ids, np.int32), self._offsets)
 
 
@@ -102,7 +107,7 @@ class Encoder:
 
     def _encode(self, texts: list[str], allow_special: Allowed, threads: int | None) -> TokenBatch:
         sizes = np.fromiter(map(len, texts), np.int64, len(texts))
-        backend, output = self._backend, _Output(len(texts))
+        backend, output = self._backend, _Output(sizes)
         threads = _thread_count(threads, int(sizes.sum()))
         if isinstance(backend, LibraryBackend):
             for first, last in spans(sizes):
@@ -130,8 +135,8 @@ class Encoder:
             raise TokexpError(f"{self._spec.name} has no merges that tokexp can run piece by piece.")
         engine = self._backend.piece_engine(whole and self._spec.ignore_merges)
         data, offsets = pieces.checked()
-        output = _Output(len(offsets) - 1)
-        for first, last in spans(np.diff(offsets)):
+        output = _Output(sizes := np.diff(offsets))
+        for first, last in spans(sizes):
             text = splitter.pack([data[offsets[first] : offsets[last]].tobytes()])[0]
             bounds = (offsets[first : last + 1] - offsets[first]).astype(np.int32)
             with engine.buffers() as buffers:

@@ -6,10 +6,13 @@ import mmap
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+_POPULATE = 23  # MADV_POPULATE_WRITE, which `mmap` has no name for
 
 
 def reserved(size: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -20,14 +23,25 @@ def reserved(size: int, dtype: DTypeLike) -> NDArray[Any]:
     return np.frombuffer(mmap.mmap(-1, size * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY), dtype)
 
 
-def grown_by(buffer: bytearray, size: int) -> memoryview:
-    """Make `buffer` longer, and return the new bytes for the caller to fill.
+def resize(buffer: bytearray, size: int) -> None:
+    """Make `buffer` longer or shorter. New bytes are left for the caller to fill, and cost nothing till then.
 
     Python's own ways of growing it also write to it, and so hold the GIL while the system supplies each page.
     """
-    start = len(buffer)
-    ctypes.pythonapi.PyByteArray_Resize(ctypes.py_object(buffer), ctypes.c_ssize_t(start + size))
-    return memoryview(buffer)[start:]
+    ctypes.pythonapi.PyByteArray_Resize(ctypes.py_object(buffer), ctypes.c_ssize_t(size))
+
+
+def fill(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """Copy to memory that is not yet in use. Linux supplies its pages sooner in one call than one by one."""
+    if sys.platform == "linux":  # a kernel before 5.14 refuses the advice, which costs only time
+        page, offset = divmod(target.ctypes.data, mmap.PAGESIZE)
+        _madvise()(ctypes.c_void_p(page * mmap.PAGESIZE), ctypes.c_size_t(offset + target.nbytes), _POPULATE)
+    target[:] = source  # neither step holds the GIL
+
+
+@cache
+def _madvise() -> Any:
+    return ctypes.CDLL(None).madvise
 
 
 @contextmanager

@@ -24,6 +24,10 @@ The words used here:
 - A *lane* holds one short piece while 256 of them merge in step.
 - A *twin* is the plain Python that a kernel's tests hold it to.
 
+Many kernels make several passes over a batch where one loop would read better. A processor may hold a load
+back until it knows the address of every earlier store, so a loop that stores at an address that it has just
+looked up runs one item at a time. In separate passes the items' waits overlap.
+
 Files that end in `_kernel` are jitted and check no bounds. The others check their input and build the
 arrays: `tables` those of the model, and `splitter` those of the regex.
 """
