@@ -18,6 +18,7 @@ from support import byte_bpe
 import tokexp
 from tokexp.encoding import reference
 from tokexp.encoding.fast import cache_kernel, tables
+from tokexp.encoding.fast.lane_kernel import WIDTH
 from tokexp.encoding.fast.long_pieces import encode_long
 from tokexp.encoding.fast.splitter import pack
 from tokexp.spec import PRIORITY
@@ -106,6 +107,13 @@ def test_new_pieces_at_the_edges_of_a_batch(count):
     hf = byte_bpe(["b c", "a b", "ab c", "abc a", "abc abc", "c c", "cc abc"], ignore_merges=True)
     for ordered in rows, rows[::-1]:
         assert list(tokexp.load(hf).encode_batch(ordered)) == [hf.encode(row).ids for row in ordered]
+
+
+def test_a_merge_in_each_cell_of_a_lane_of_each_length():
+    rows = ["c" * at + "ab" + "c" * rest for at in range(WIDTH) for rest in range(WIDTH - at)]
+    for merges in ["a b"], ["a b", "c ab", "ab c", "c c", "cc cc", "cab cccc"]:
+        hf = byte_bpe(merges)
+        assert list(tokexp.load(hf).encode_batch(rows)) == [hf.encode(row).ids for row in rows]
 
 
 def test_pieces_that_differ_in_one_byte_keep_their_own_ids():

@@ -59,7 +59,7 @@ def _write_key(text: Bytes, start: int, length: int, keys: Words, at: int) -> No
 @inlined
 def _hash(keys: Words, at: int) -> int:
     mixed = uint64(0)
-    for word in range(3):  # the count adds nothing: it only tells pieces that end in NULs apart
+    for word in range(3):  # without the count, only pieces that differ in their last NULs collide
         mixed += keys[uint64(at + word)] * _ODD[word]
     return int64(mixed >> uint64(32))
 

@@ -74,7 +74,8 @@ def _merge_in_step(ids: Ints, id_offsets: Ints, model: KernelTables, lanes: UInt
     """
     n_busy = n_asked = 0
     for piece in range(uint64(len(id_offsets) - 1)):
-        start, size = int64(id_offsets[piece]), id_offsets[piece + _ONE] - id_offsets[piece]
+        start = int64(id_offsets[piece])
+        size = id_offsets[piece + _ONE] - start
         if 1 < size <= FEW:
             lane, left = piece * _WIDTH, ids[uint64(start)]
             for cell in range(_WIDTH):
