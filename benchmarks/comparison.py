@@ -20,8 +20,8 @@ import numpy as np
 import pandas as pd
 
 import tokexp
-from tokexp.analysis import statistics
 from tokexp.formats import example_files, rank_file
+from tokexp.util import statistics
 
 DOCUMENTS = 100_000
 GPT2 = "openai-community/gpt2"

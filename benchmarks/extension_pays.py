@@ -20,8 +20,8 @@ import transformers
 from recovery import load_model, sample, scored, training_text
 
 import tokexp
-from tokexp.embeddings.comparison import seconds_per_token
-from tokexp.embeddings.fit.reader import has_fast_bfloat16
+from tokexp.model.comparison import seconds_per_token
+from tokexp.model.fit.reader import has_fast_bfloat16
 
 BLOCK, BATCH, RATE = 128, 3, 1e-4
 

@@ -27,9 +27,9 @@ from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM
 
 import tokexp
-from tokexp.embeddings import forward
-from tokexp.embeddings.comparison import compared
-from tokexp.embeddings.fit import reader
+from tokexp.model import forward
+from tokexp.model.comparison import compared
+from tokexp.model.fit import reader
 
 SPLITS = {"el": "keep", "hi": "marks", "en": "phrases"}
 # The most by which the default may be worse than the base model.

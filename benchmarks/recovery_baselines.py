@@ -14,9 +14,9 @@ import torch
 from torch import nn
 
 import tokexp
-from tokexp.embeddings import forward
-from tokexp.embeddings.fit import course, head, inputs, reader, sample, states
-from tokexp.embeddings.rows import plan_rows
+from tokexp.model import forward
+from tokexp.model.fit import course, head, inputs, reader, sample, states
+from tokexp.model.rows import plan_rows
 
 INPUT_RATE, OUTPUT_RATE = 0.02, 0.003
 # The share of its time that last_layer leaves for the head, and about how fast the head's fit reads.

@@ -24,8 +24,8 @@ from typing import Any
 import pandas as pd
 
 import tokexp
-from tokexp.analysis.statistics import timing_ratio
 from tokexp.formats import example_files
+from tokexp.util.statistics import timing_ratio
 
 PEERS = {
     "llama3": ["gigatoken", "fastokens", "tiktoken", "tokenizers"],

@@ -16,9 +16,12 @@ LAYERS = [
     ["saving", "chat", "model_inputs"],
     ["tokenizer"],
     ["corpus", "examples"],
-    ["counting", "health", "shards", "trie"],
+    ["counting", "shards", "trie"],
+    ["model"],
     ["editing"],
-    ["analysis", "embeddings"],
+    ["analysis"],
+    ["deploy"],
+    ["adapt"],
     ["display"],
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}

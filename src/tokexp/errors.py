@@ -2,14 +2,17 @@
 
 import importlib
 import operator
+import reprlib
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+Item = TypeVar("Item")
 
 
 class TokexpError(Exception):
@@ -75,3 +78,30 @@ def true_or_false(name: str, value: Any) -> bool:
     if isinstance(value, bool | np.bool_) or (isinstance(value, int) and value in (0, 1)):
         return bool(value)
     raise TokexpError(f"{name} must be True or False, not {value!r:.80}.")
+
+
+class BadIndex(TokexpError, IndexError, TypeError):
+    """It is also the error that a list would raise."""
+
+
+def checked_index(index: Any, length: int, items: str) -> Any:
+    """An index counted from the front, or the range that a slice stands for."""
+    try:
+        return range(length)[index]
+    except (IndexError, TypeError, ValueError):
+        raise BadIndex(f"{index!r:.60} is no index among {length:,} {items}. Count from 0.") from None
+
+
+def by_name(argument: str, given: Mapping[str, Item], example: str) -> dict[str, Item]:
+    """Check an argument that must be a dict with at least one entry."""
+    if not isinstance(given, Mapping) or not given:
+        raise TokexpError(f"{argument} must be a dict by name, such as {example}, not {reprlib.repr(given)}.")
+    named = {str(name): value for name, value in given.items()}
+    if len(named) < len(given):
+        raise TokexpError(f"Two names in {argument} read the same: {list(given)}. Rename one.")
+    return named
+
+
+def plural(count: int, noun: str, nouns: str | None = None) -> str:
+    """A count with its noun, for messages: "1 token", "2,000 tokens"."""
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"

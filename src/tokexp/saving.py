@@ -9,9 +9,9 @@ from typing import Any
 from tokexp.changes import Changes
 from tokexp.encoding.encoder import Encoder
 from tokexp.errors import TokexpError, library_errors, warn
-from tokexp.formats import files, hf_config, hf_files, hf_json, manifest
+from tokexp.formats import files, hf_config, hf_files, hf_json, manifest, model_config
 from tokexp.formats.folder import class_files, has_processor, loadable_files, tokenizer_files
-from tokexp.runtimes import classes, hf, model_config, runtimes_for
+from tokexp.runtimes import classes, hf, runtimes_for
 from tokexp.runtimes.base import Difference, Trial
 from tokexp.runtimes.probes import probe_texts
 from tokexp.spec import Spec

@@ -15,11 +15,17 @@ import numpy as np
 
 from tokexp.corpus import aligned_documents, chunks, describe, documents, map_chunks
 from tokexp.encoding.batch import TokenBatch, offsets_of
-from tokexp.errors import TokexpError, library_errors, shape_errors, true_or_false, whole_number
+from tokexp.errors import (
+    TokexpError,
+    checked_index,
+    library_errors,
+    shape_errors,
+    true_or_false,
+    whole_number,
+)
 from tokexp.formats import files
 from tokexp.tokenizer import Tokenizer, load
 from tokexp.util import atomic
-from tokexp.util.indexing import checked_index
 from tokexp.util.progress import progress
 from tokexp.util.report import BriefReport
 

@@ -20,6 +20,7 @@ MAX_TOKEN_CHARS = 4_096
 LEFT, RIGHT, RESULT, PRIORITY = range(4)  # the columns of Spec.merges
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)  # SentencePiece's piece types
 
+RESERVED_NAME = re.compile(r"[<\[].*(reserved|unused|placeholder|SPECIAL_|control_)\D*\d+.*[>\]]")
 _BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
 
 

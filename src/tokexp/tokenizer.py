@@ -6,7 +6,7 @@ import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tokexp.changes import Changes
 from tokexp.encoding.batch import TokenBatch
@@ -20,6 +20,16 @@ from tokexp.util.forks import cached_property
 
 if TYPE_CHECKING:
     import pandas as pd
+    import sentencepiece
+    import tiktoken
+    import tokenizers
+    from transformers import PreTrainedTokenizerBase
+
+# What `load` takes, and so does every function that takes a tokenizer.
+TokenizerLike: TypeAlias = (
+    "Tokenizer | str | os.PathLike[str] | PreTrainedTokenizerBase | tokenizers.Tokenizer"
+    " | sentencepiece.SentencePieceProcessor | tiktoken.Encoding"
+)
 
 
 class Tokenizer:
@@ -200,7 +210,11 @@ class Tokenizer:
 
 
 def load(
-    source: Any, *, pattern: str | None = None, revision: str | None = None, subfolder: str | None = None
+    source: TokenizerLike,
+    *,
+    pattern: str | None = None,
+    revision: str | None = None,
+    subfolder: str | None = None,
 ) -> Tokenizer:
     """Load a tokenizer that encodes as its source's own library does.
 

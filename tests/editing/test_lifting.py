@@ -10,7 +10,7 @@ from tokenizers import pre_tokenizers
 
 import tokexp
 from tokexp import TokexpError, TokexpWarning
-from tokexp.counting.cutter import Cutter
+from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.encoding import patterns
 from tokexp.encoding.patterns import SplitRule
 from tokexp.formats import rank_regex
@@ -110,8 +110,11 @@ def test_teaching_a_script_ends_its_exemption():
 def test_counts_that_obey_an_exemption_serve_other_scripts_only():
     released = with_patterns([RELEASED])  # under "keep" it cuts as the first release did under "marks"
     tamil, hindi = (tokexp.count(released, [word]) for word in ("தமிழ்", "का"))
-    assert Cutter(released.spec, "marks").adapted(tamil.tally, "marks", tamil.fingerprint) is tamil.tally
-    assert Cutter(released.spec, "marks").adapted(hindi.tally, "marks", hindi.fingerprint) is None
+    assert (
+        PreTokenSplitter(released.spec, "marks").adapted(tamil.tally, "marks", tamil.fingerprint)
+        is tamil.tally
+    )
+    assert PreTokenSplitter(released.spec, "marks").adapted(hindi.tally, "marks", hindi.fingerprint) is None
 
 
 def test_counts_follow_the_lifted_scripts():

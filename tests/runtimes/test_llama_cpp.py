@@ -13,7 +13,7 @@ from llama_cpp_runs import HINDI, PLAIN, QWEN2, checkout, convert_vocabulary, ll
 from support import GPT2, SMOLLM, TRICKY, byte_bpe, hub_file, loaded, texts, train_sentencepiece
 
 import tokexp
-from tokexp.analysis import deploy
+from tokexp.deploy import check
 from tokexp.formats import rank_regex
 from tokexp.runtimes.llama_cpp import LlamaCppRuntime, builtins
 
@@ -22,7 +22,7 @@ pytest.importorskip("gguf")
 
 @pytest.fixture(autouse=True)
 def only_llama_cpp(monkeypatch):
-    monkeypatch.setattr(deploy, "runtimes_for", lambda _: [LlamaCppRuntime()])
+    monkeypatch.setattr(check, "runtimes_for", lambda _: [LlamaCppRuntime()])
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from tokexp.editing.core.renumber import misplaced
 from tokexp.encoding import lookup, reference
 from tokexp.encoding.reachability import CROSSES, obstacles, unreachable
 from tokexp.formats import hf_added
-from tokexp.health.undertrained import NOT_IN_UTF8, undertrained
+from tokexp.model.undertrained import NOT_IN_UTF8, undertrained
 from tokexp.spec import Spec
 from tokexp.tokenizer import load
 from tokexp.util.report import BriefReport

@@ -11,20 +11,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tokexp.analysis.statistics import ratio_interval
 from tokexp.corpus import CHUNK_CHARACTERS, chunks, describe, documents
-from tokexp.corpus.sketch import Sketch
+from tokexp.corpus.sketch import Sketch, training_note
 from tokexp.editing.training.history import History, truncated
 from tokexp.editing.training.syllabus import by_language
 from tokexp.encoding.encoder import Encoder
+from tokexp.encoding.unknowns import HARMLESS_SHARE, CharacterCounts, unknown_share
 from tokexp.errors import TokexpError, warn, whole_number
-from tokexp.health.leakage import training_note
-from tokexp.health.unknowns import HARMLESS_SHARE, CharacterCounts, unknown_share
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, load
-from tokexp.util.numbers import interval_text, number_text
 from tokexp.util.progress import progress
-from tokexp.util.report import Report
+from tokexp.util.report import Report, interval_text, number_text
+from tokexp.util.statistics import ratio_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

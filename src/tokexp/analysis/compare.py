@@ -1,6 +1,5 @@
 """Several tokenizers on several corpora, with intervals and tests."""
 
-import reprlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,19 +8,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tokexp.analysis import statistics
 from tokexp.analysis.comparison import Comparison, judged
-from tokexp.analysis.statistics import MIN_DOCUMENTS, Estimate
 from tokexp.analysis.usage import CorpusUsage, measure_usage, new_ids
 from tokexp.analysis.word_shapes import morpheme_scores, read_segmented
 from tokexp.corpus import aligned_documents
-from tokexp.errors import TokexpError, warn, whole_number
-from tokexp.health.leakage import training_note
-from tokexp.health.unknowns import HARMLESS_SHARE, lost_characters, unknown_share
+from tokexp.corpus.sketch import training_note
+from tokexp.encoding.unknowns import HARMLESS_SHARE, lost_characters, unknown_share
+from tokexp.errors import TokexpError, by_name, warn, whole_number
 from tokexp.runtimes import live
 from tokexp.runtimes.base import Library
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, load
+from tokexp.util import statistics
+from tokexp.util.statistics import MIN_DOCUMENTS, Estimate
 
 _UNKNOWN = Estimate(np.nan, np.nan, np.nan)
 
@@ -53,10 +52,10 @@ def compare(
         print(tokexp.compare({"base": base, "new": new}, {"Hindi": "held-out.txt"}))
     """
     seed = whole_number("seed", seed, minimum=0)
-    sources = _named("tokenizers", tokenizers, '{"base": base, "extended": new}')
+    sources = by_name("tokenizers", tokenizers, '{"base": base, "extended": new}')
     streams = {
         name: aligned_documents(corpus, name=f"corpora[{name!r}]")
-        for name, corpus in _named("corpora", corpora, '{"Hindi": held_out}').items()
+        for name, corpus in by_name("corpora", corpora, '{"Hindi": held_out}').items()
     }
     if reference is not None and (reference := str(reference)) not in streams:
         raise TokexpError(f"reference must name one of the corpora, {list(streams)}, not {reference!r:.80}.")
@@ -96,15 +95,6 @@ def _without_unfair_savings(table: pd.DataFrame) -> pd.DataFrame:
         ["saving", "saving_low", "saving_high", "p_value"],
     ] = np.nan
     return table
-
-
-def _named(argument: str, given: Any, example: str) -> dict[str, Any]:
-    if not isinstance(given, Mapping) or not given:
-        raise TokexpError(f"{argument} must be a dict by name, such as {example}, not {reprlib.repr(given)}.")
-    named = {str(name): value for name, value in given.items()}
-    if len(named) < len(given):
-        raise TokexpError(f"Two names in {argument} read the same: {list(given)}. Rename one.")
-    return named
 
 
 def _segmented(morphemes: Any, corpora: Collection[str]) -> dict[str, list[list[str]]]:

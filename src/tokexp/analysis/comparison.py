@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from tokexp.analysis.statistics import CONFIDENCE, FEW_DIFFER, holm
+from tokexp.encoding.unknowns import HARMLESS_SHARE
 from tokexp.errors import TokexpError
-from tokexp.health.unknowns import HARMLESS_SHARE
-from tokexp.util.numbers import interval_text, number_text
-from tokexp.util.report import Report
+from tokexp.util.report import Report, interval_text, number_text
+from tokexp.util.statistics import CONFIDENCE, FEW_DIFFER, holm
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

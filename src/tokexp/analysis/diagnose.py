@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from tokexp.corpus import chunks, describe, documents
-from tokexp.counting.cutter import Cutter
+from tokexp.corpus.survey import CorpusScanner, Finding
+from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.splits import SPLITS, checked_split, recut
 from tokexp.counting.streaming import CHUNK_CHARACTERS
 from tokexp.editing.core.append import require_editable
 from tokexp.editing.core.split_notes import LOW_CEILING, MANY_CUTS
+from tokexp.encoding import unknowns
 from tokexp.encoding.scripts import script_shares
 from tokexp.errors import TokexpError
-from tokexp.health import unknowns
-from tokexp.health.survey import Finding, Survey
 from tokexp.runtimes.llama_cpp.builtins import obstacle
 from tokexp.spec import Spec
 from tokexp.tokenizer import load
@@ -154,7 +154,7 @@ def diagnose(tok: Any, corpus: Any, *, runtime: str | None = None) -> Diagnosis:
     cutters, obstacles = _cutters(tok.spec, runtime)
     uses = np.zeros(len(tok), np.int64)
     floors = dict.fromkeys(cutters, 0)
-    counted, survey, words = unknowns.CharacterCounts(), Survey(), 0
+    counted, survey, words = unknowns.CharacterCounts(), CorpusScanner(), 0
     with progress(
         "Diagnosing", " chunks", survey.watch(chunks(documents(corpus), CHUNK_CHARACTERS))
     ) as stream:
@@ -192,7 +192,7 @@ def diagnose(tok: Any, corpus: Any, *, runtime: str | None = None) -> Diagnosis:
     return found if runtime or not found.split else replace(found, caveat=_caveat(tok.spec, found.split))
 
 
-def _cutters(spec: Spec, runtime: str | None) -> tuple[dict[str, Cutter], tuple[str, ...]]:
+def _cutters(spec: Spec, runtime: str | None) -> tuple[dict[str, PreTokenSplitter], tuple[str, ...]]:
     """A cutter for each split that `extend` would accept, and its reason for refusing the mildest other."""
     try:
         require_editable(spec, "extend")
@@ -202,7 +202,7 @@ def _cutters(spec: Spec, runtime: str | None) -> tuple[dict[str, Cutter], tuple[
     for split in SPLITS:
         try:
             recut(spec, split, runtime=runtime)
-            cutters[split] = Cutter(spec, split, runtime)
+            cutters[split] = PreTokenSplitter(spec, split, runtime)
         except TokexpError as error:
             refusals.append(str(error))
     return cutters, tuple(refusals[:1])

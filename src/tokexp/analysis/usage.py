@@ -13,7 +13,7 @@ from tokexp.analysis.word_shapes import whole_uses, words_of
 from tokexp.corpus import chunks
 from tokexp.corpus.sketch import Sketch
 from tokexp.encoding.batch import changed_documents
-from tokexp.health.unknowns import CharacterCounts
+from tokexp.encoding.unknowns import CharacterCounts
 from tokexp.runtimes.base import Library
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer

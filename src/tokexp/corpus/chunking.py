@@ -8,6 +8,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -118,3 +119,16 @@ def _run(
             _received[digest] = pickle.loads(zlib.decompress(packed))  # made by `_on_executor`, never a file
         shared = _received[digest]
     return [function(shared, chunk)]
+
+
+THREADS = 2  # more would only wait for the one thread that reads the text and adds up their results
+
+
+@contextmanager
+def local_threads() -> Iterator[ThreadPoolExecutor]:
+    """A pool that does not wait for its last tasks, so that an interrupt takes effect at once."""
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -11,11 +11,14 @@ from itertools import chain
 from numbers import Real
 from pathlib import Path
 from types import GeneratorType
-from typing import Any
+from typing import Any, TypeAlias
 
 from tokexp import examples
 from tokexp.corpus import columns, fields, files, hub, parquet, paths
 from tokexp.errors import TokexpError, warn, whole_number
+
+# What `Corpus` takes, and so does every function that takes a corpus. A DataFrame is an iterable too.
+CorpusLike: TypeAlias = str | os.PathLike[str] | Iterable[object]
 
 _STARTED: weakref.WeakSet[Any] = weakref.WeakSet()  # generators that we have read from, perhaps only in part
 _KINDS = "a path, a glob, an example such as 'example:hi', a DataFrame, or an iterable of str documents"

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from tokexp.corpus.parquet import COUNTS_KEY, holds_counts
 from tokexp.corpus.sketch import Sketch
-from tokexp.counting.cutter import Cutter, fingerprint_of
+from tokexp.counting.cutter import PreTokenSplitter, fingerprint_of
 from tokexp.counting.splits import SPLITS
 from tokexp.counting.tally import Tally
 from tokexp.encoding.batch import Pieces
@@ -107,7 +107,7 @@ class Counts(BriefReport):
     def __truediv__(self, weight: float) -> Counts:
         return self * (1 / self._checked(weight))
 
-    def cut_by(self, cutter: Cutter) -> Tally:
+    def cut_by(self, cutter: PreTokenSplitter) -> Tally:
         """The tally that `cutter` would have counted, where these counts can give it."""
         if (tally := cutter.adapted(self.tally, self.split, self.fingerprint)) is not None:
             return tally

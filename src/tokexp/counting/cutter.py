@@ -26,7 +26,7 @@ _PROBE = [
 
 
 @dataclass(frozen=True)
-class Cutter:
+class PreTokenSplitter:
     """Cuts normalised text for counting. It lifts every script: training picks its own later.
 
     SentencePiece has no pre-tokenizer, so its text is cut as GPT-2 would with marks kept. Its `▁` is counted
@@ -38,7 +38,7 @@ class Cutter:
     runtime: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cutter, (self.spec, self.split, self.runtime)  # a worker builds its own splitter
+        return PreTokenSplitter, (self.spec, self.split, self.runtime)  # a worker builds its own splitter
 
     @cached_property
     def _widest(self) -> Spec:
@@ -85,7 +85,7 @@ class Cutter:
         if old is None or widest is None or self.runtime or not (old.kept_scripts or old.kept_words):
             return False
         rule = replace(widest, kept_scripts=old.kept_scripts, kept_words=old.kept_words)
-        return fingerprint == Cutter(with_rule(self.spec, rule), "keep").fingerprint and not (
+        return fingerprint == PreTokenSplitter(with_rule(self.spec, rule), "keep").fingerprint and not (
             {*old.kept_scripts} & {*main_scripts(tally.characters())}
         )
 
@@ -116,6 +116,6 @@ class Cutter:
 def fingerprint_of(spec: Spec, split: str, runtime: str | None = None) -> str | None:
     """None if `spec` does not take these options."""
     try:
-        return Cutter(spec, split, runtime).fingerprint
+        return PreTokenSplitter(spec, split, runtime).fingerprint
     except TokexpError:
         return None

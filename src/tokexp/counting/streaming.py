@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tokexp.corpus import CHUNK_CHARACTERS, chunks, describe, documents, map_chunks
+from tokexp.corpus.chunking import THREADS, local_threads
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.counts import Counts
-from tokexp.counting.cutter import Cutter
+from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.splits import checked_split
 from tokexp.counting.tally import Tally, whole_characters
-from tokexp.counting.threads import THREADS, local_threads
 from tokexp.errors import TokexpError, warn, whole_number
 from tokexp.tokenizer import load
 from tokexp.util.progress import progress
@@ -44,14 +44,14 @@ def count(
 
         counts = tokexp.count("example:llama3", "example:hi", split="marks")
     """
-    cutter = Cutter(load(tok).spec, checked_split(split, runtime), runtime)
+    cutter = PreTokenSplitter(load(tok).spec, checked_split(split, runtime), runtime)
     limits = whole_number("max_pre_tokens", max_pre_tokens), whole_number("seed", seed, 0)
     stream = chunks(documents(corpus), CHUNK_CHARACTERS)
     return count_chunks(cutter, stream, describe(corpus), executor, in_flight, *limits)
 
 
 def count_chunks(
-    cutter: Cutter,
+    cutter: PreTokenSplitter,
     stream: Iterable[list[str]],
     name: str,
     executor: Executor | None = None,
@@ -83,7 +83,7 @@ def count_chunks(
     return Counts(tally, cutter.split, fingerprint, name, sketch, exact=not total.thinned)
 
 
-def _count_chunk(cutter: Cutter, texts: Sequence[str]) -> tuple[Tally, Sketch, int]:
+def _count_chunk(cutter: PreTokenSplitter, texts: Sequence[str]) -> tuple[Tally, Sketch, int]:
     pieces = cutter.pieces(texts)
     return Tally.of(whole_characters(pieces)), Sketch.of(texts), len(pieces.data)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from tokexp.editing.training.history import NO_PART, History, truncated
 from tokexp.editing.training.waste import privacy_warnings
+from tokexp.encoding.unknowns import lost_characters
 from tokexp.errors import TokexpError, warn, whole_number
-from tokexp.health.unknowns import lost_characters
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, load
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokexp.changes import Changes
 from tokexp.corpus import describe, documents
-from tokexp.counting.cutter import Cutter
+from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.splits import checked_split
 from tokexp.editing.core.cautions import cautions
 from tokexp.editing.growers import grower_for
@@ -65,7 +65,7 @@ def extend(
     )
     budget = n_tokens + -(len(base) + n_tokens) % multiple_of
     protected = None if protect is None else documents(protect, name="protect")  # fails before the long part
-    syllabus = prepared(Cutter(base.spec, split, runtime), policy, corpus, parallel)
+    syllabus = prepared(PreTokenSplitter(base.spec, split, runtime), policy, corpus, parallel)
     done = run(grower, base, syllabus, protected, budget, multiple_of)
 
     # These hold for any budget of this run, so `with_budget` keeps them.

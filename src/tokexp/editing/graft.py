@@ -6,6 +6,7 @@ from typing import Any
 
 from tokexp.changes import Change, Changes
 from tokexp.corpus import describe
+from tokexp.corpus.sketch import sketches_of
 from tokexp.counting.splits import checked_split
 from tokexp.editing.core import split_notes
 from tokexp.editing.core.append import joins_digits, require_editable
@@ -17,7 +18,6 @@ from tokexp.editing.growers import grower_for
 from tokexp.encoding.reachability import CROSSES, obstacles
 from tokexp.encoding.scripts import main_scripts, matching, taught_scripts
 from tokexp.errors import true_or_false, warn, whole_number
-from tokexp.health.leakage import sketches_of
 from tokexp.spec import PRIORITY, Spec
 from tokexp.tokenizer import Tokenizer, edited, load
 from tokexp.util.progress import progress

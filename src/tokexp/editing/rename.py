@@ -11,8 +11,7 @@ from tokexp.changes import Change, Changes
 from tokexp.editing.special import check_new_names, name_warnings
 from tokexp.errors import TokexpError
 from tokexp.formats import hf_config, renaming
-from tokexp.health.undertrained import RESERVED_NAME
-from tokexp.spec import USER_DEFINED, AddedToken, Spec
+from tokexp.spec import RESERVED_NAME, USER_DEFINED, AddedToken, Spec
 from tokexp.tokenizer import Tokenizer, edited, load
 
 _EXAMPLE = "{'<|reserved_special_token_0|>': '<dose>'}"

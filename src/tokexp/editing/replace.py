@@ -10,7 +10,7 @@ import numpy as np
 
 from tokexp.changes import Change, Changes
 from tokexp.corpus import describe, documents
-from tokexp.counting.cutter import Cutter
+from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.splits import checked_split
 from tokexp.counting.tally import Tally
 from tokexp.editing.core.cautions import cautions
@@ -24,7 +24,7 @@ from tokexp.editing.training.syllabus import Syllabus, prepared
 from tokexp.encoding.batch import TokenBatch
 from tokexp.encoding.scripts import scripts_of
 from tokexp.errors import warn, whole_number
-from tokexp.health.undertrained import undertrained
+from tokexp.model.undertrained import undertrained
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, edited, encoder_of, load
 
@@ -72,7 +72,7 @@ def replace(
     reading = Reading(documents(keep, name="keep"))
     untrained = {} if model is None else undertrained(base, model)
     protected = [] if protect is None else read_protected(encoder_of(base), protect)
-    syllabus = prepared(Cutter(base.spec, split, runtime), policy, corpus, parallel)
+    syllabus = prepared(PreTokenSplitter(base.spec, split, runtime), policy, corpus, parallel)
 
     spared = {index for _, batch in protected for index in np.unique(batch.ids).tolist()}
     counted = Tally.sum([language.words for language in syllabus.languages])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokexp.util.indexing import checked_index
+from tokexp.errors import checked_index
 
 BLOCK_CHARS = 1 << 19  # large enough to hide Python's overhead, small enough for threads to share a batch
 

@@ -21,7 +21,6 @@ from tokexp.formats import (
     vocab_merges,
     vocab_txt,
 )
-from tokexp.formats.live_objects import is_from as is_from
 from tokexp.formats.manifest import Loaded
 from tokexp.util.memory import gc_paused
 

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from tokexp.errors import TokexpError
-from tokexp.util.numbers import number_text
+from tokexp.util.report import number_text
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")  # Okabe and Ito's
 _MARKERS = "osD^vP"

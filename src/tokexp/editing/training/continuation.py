@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokexp.corpus import map_chunks
+from tokexp.corpus.chunking import THREADS, local_threads
 from tokexp.counting.tally import Tally
-from tokexp.counting.threads import THREADS, local_threads
 from tokexp.editing.core import usage
 from tokexp.editing.core.append import append
 from tokexp.editing.training.policy import Policy, rounded_down

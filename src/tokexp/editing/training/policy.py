@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokexp import bytemap
+from tokexp.corpus.strings import BLOBS, PRIVATE
 from tokexp.editing.core.append import joins_digits, reserved
 from tokexp.encoding.scripts import checked_scripts, scripts_of
 from tokexp.errors import TokexpError, true_or_false, whole_number
 from tokexp.formats import hf_stages
-from tokexp.health.strings import BLOBS, PRIVATE
 from tokexp.spec import SPACE, Spec
 
 PRIVATE_FREQUENCY, PRIVATE_DIGITS = 3, 4  # what skip="private" does to min_frequency and max_digits

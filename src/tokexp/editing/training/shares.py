@@ -9,7 +9,7 @@ from tokexp.counting.tally import Tally
 from tokexp.editing.core import usage
 from tokexp.editing.training.history import History
 from tokexp.editing.training.syllabus import Language, Syllabus
-from tokexp.health.unknowns import HARMLESS_SHARE, can_lose_text, unknown_share
+from tokexp.encoding.unknowns import HARMLESS_SHARE, can_lose_text, unknown_share
 from tokexp.tokenizer import Tokenizer
 
 

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 from tokexp.corpus import CHUNK_CHARACTERS, aligned_documents, chunks, describe, documents
 from tokexp.corpus.sketch import Sketch
+from tokexp.corpus.strings import PRIVATE
+from tokexp.corpus.survey import CorpusScanner
 from tokexp.counting.counts import Counts, as_counts
-from tokexp.counting.cutter import Cutter
+from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.streaming import count_chunks
 from tokexp.counting.tally import Tally
 from tokexp.editing.training.policy import PRIVATE_FREQUENCY, Policy
 from tokexp.encoding.scripts import taught_scripts
 from tokexp.errors import TokexpError
-from tokexp.health.strings import PRIVATE
-from tokexp.health.survey import Survey
 
 MAX_LANGUAGES = 500
 
@@ -27,7 +27,7 @@ class Language(NamedTuple):
     words: Tally
     phrases: Tally | None
     weight: float  # what its counts are multiplied by, at most 1
-    survey: Survey
+    survey: CorpusScanner
 
     @property
     def pieces(self) -> Tally:
@@ -36,7 +36,7 @@ class Language(NamedTuple):
 
 
 class Syllabus(NamedTuple):
-    cutter: Cutter
+    cutter: PreTokenSplitter
     policy: Policy
     taught: tuple[str, ...]  # the scripts whose words are lifted
     languages: list[Language]
@@ -82,13 +82,13 @@ class Syllabus(NamedTuple):
         }
 
 
-def prepared(cutter: Cutter, policy: Policy, corpus: Any, parallel: Any = None) -> Syllabus:
+def prepared(cutter: PreTokenSplitter, policy: Policy, corpus: Any, parallel: Any = None) -> Syllabus:
     """Read `corpus`, which may be a dict by language. Each language then weighs as much as the smallest."""
     corpora = by_language(corpus, "corpus") if isinstance(corpus, Mapping) else {"": corpus}
     aligned = {} if parallel is None else _aligned(parallel, corpora)
     # Every source is opened before any is read, so that a missing file does not show after hours of work.
     sources = {name: _opened(name, each, policy) for name, each in corpora.items()}
-    surveys = {name: Survey(policy.skip, len(corpora)) for name in corpora}
+    surveys = {name: CorpusScanner(policy.skip, len(corpora)) for name in corpora}
     counts = {
         name: source
         if isinstance(source, Counts)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from tokexp.changes import Change
+from tokexp.corpus.strings import PRIVATE
+from tokexp.corpus.survey import NORMAL_FORM, Finding
 from tokexp.counting.tally import Tally
 from tokexp.editing.training.history import History
 from tokexp.editing.training.policy import PRIVATE_FREQUENCY
-from tokexp.health import unknowns
-from tokexp.health.strings import PRIVATE
-from tokexp.health.survey import NORMAL_FORM, Finding
+from tokexp.encoding import unknowns
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer
 

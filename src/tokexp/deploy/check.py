@@ -1,0 +1,103 @@
+"""Will each runtime give a saved tokenizer's ids?"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tokexp.deploy.probing import probe_texts
+from tokexp.errors import TokexpError
+from tokexp.formats import files, hf_json, hub, model_config
+from tokexp.formats.sentencepiece_gaps import Gaps
+from tokexp.model import ownership
+from tokexp.runtimes import runtimes_for
+from tokexp.runtimes.base import Trial, Verdict
+from tokexp.tokenizer import Tokenizer, encoder_of, load
+from tokexp.util import atomic
+from tokexp.util.report import Report
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Deployment(Report):
+    """Which runtimes give a saved tokenizer's ids.
+
+    `table` has a row for each `runtime`, with a `reason`. Its `verdict` is "same", "different",
+    "conditional" or "not applicable". Its `basis` is "run", or "inferred" from how the runtime is written.
+    """
+
+    name: str
+    table: pd.DataFrame
+    notes: tuple[str, ...]
+
+    @property
+    def verdicts(self) -> dict[str, str]:
+        """The verdict on each runtime."""
+        return dict(zip(self.table["runtime"], self.table["verdict"], strict=True))
+
+    def _headline(self) -> str:
+        same = [runtime for runtime, verdict in self.verdicts.items() if verdict == "same"]
+        return f"{self.name}: the same ids in {', '.join(same) or 'no runtime'}"
+
+    def _shown(self) -> pd.DataFrame:
+        return self.table
+
+    def _shown_as_text(self) -> list[str]:
+        return ["{}: {} ({}). {}".format(*row) for row in self.table.itertuples(index=False)]
+
+
+def check_deployment(
+    folder: str | os.PathLike[str],
+    *,
+    model: str | os.PathLike[str] | None = None,
+    corpus: Any = None,
+    llama_cpp: str | os.PathLike[str] | None = None,
+) -> Deployment:
+    """Say whether tokenizers, AutoTokenizer, sentencepiece, tiktoken and llama.cpp give a folder's ids.
+
+    - `model`: the Hub id, folder or config.json of the model that the tokenizer will lie beside, which can
+      change what AutoTokenizer does. By default it is the folder's own config.json.
+    - `corpus`: text to compare on, besides the built-in probe; its first two million characters are read.
+    - `llama_cpp`: a checkout of llama.cpp, to learn whether its converter recognises the tokenizer.
+
+    The report's `notes` say where that config.json disagrees with the tokenizer on size or special ids, and
+    where a runtime would drop the model's untied head. Nothing in the folder changes.
+
+    For example:
+
+        print(tokexp.check_deployment("outputs/hindi"))
+    """
+    path = atomic.as_path(folder, "folder")
+    if not path.is_dir():
+        raise TokexpError(f"{path} is not a folder. Give the folder that a tokenizer was saved to.")
+    checkout = None if llama_cpp is None else atomic.as_path(llama_cpp, "llama_cpp")
+    config_file = path / "config.json" if model is None else _config_file(model)
+    config, tok = files.read_settings(config_file), load(path)
+    texts = probe_texts(tok, corpus)
+    if tok.spec.sentencepiece is not None:
+        texts += Gaps(tok.spec, hf_json.to_tokenizers(tok.spec)).probes()
+    trial = Trial(tok.spec, encoder_of(tok), tok.recipe, texts, path, config_file, checkout)
+    verdicts = [(runtime.name, *runtime.verdict(trial)) for runtime in runtimes_for(trial.spec)]
+    table = pd.DataFrame(verdicts, columns=["runtime", *Verdict._fields])
+    return Deployment(tok.spec.name, table, tuple(_model_notes(tok, config)))
+
+
+def _config_file(model: Any) -> Path:
+    path = atomic.as_path(model, "model")
+    if not path.exists() and isinstance(model, str):
+        path = hub.download(model, ["config.json"])
+    path = path / "config.json" if path.is_dir() else path
+    if not path.is_file():
+        raise TokexpError(f"model={os.fspath(model)!r} has no config.json. Give a model's Hub id or folder.")
+    return path
+
+
+def _model_notes(tok: Tokenizer, config: dict[str, Any]) -> list[str]:
+    if not config:
+        return ["The folder has no config.json. A model's can change what AutoTokenizer does: pass model=."]
+    record = config.get(ownership.STAMP)
+    is_anothers = isinstance(record, dict) and not ownership.is_stamp_of(record, tok)
+    return model_config.disagreements(tok.spec, tok.recipe, config, resized_for_another=is_anothers)

@@ -1,0 +1,106 @@
+"""Asking a model's own class what depends on its vocabulary.
+
+A blueprint is the model built afresh from a config on PyTorch's meta device, where tensors have shapes but
+no memory. Whatever differs between the blueprints of two configs follows from the settings that differ. That
+finds a routing table with a row for each token, or a module's own copy of the image token's id, with no
+knowledge of the architecture. It is also what `from_pretrained` will expect of the saved model.
+"""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import nn
+
+from tokexp.errors import TokexpError
+from tokexp.model.assignments import Assignment
+
+
+def built(model: Any, changes: Sequence[Assignment] = ()) -> Any:
+    """The blueprint of `model`, as it would be after these changes to its configs."""
+    copies: dict[int, Any] = {}
+    config = copy.deepcopy(model.config, copies)
+    try:
+        for owner, name, value in changes:
+            if id(owner) in copies:
+                setattr(copies[id(owner)], name, value)
+        with _quiet(), torch.device("meta"):
+            if changes and hasattr(config, "validate"):  # `save_pretrained` makes the same check.
+                config.validate()
+            return _constructed(type(model), config)
+    except Exception as error:
+        which = "for another vocabulary" if changes else "from its config"
+        raise TokexpError(
+            f"{type(model).__name__} cannot be built {which} ({type(error).__name__}: {error!s:.200}), so a "
+            "resized copy could not be loaded again. Mend that setting in model.config if it is wrong. "
+            "Otherwise tokexp cannot resize this model."
+        ) from error
+
+
+def _constructed(kind: Any, config: Any) -> Any:
+    # A user's subclass may take more arguments than a config. Its parent then has to speak for it.
+    for each in kind.__mro__:
+        if getattr(each, "config_class", None) is not None:
+            with suppress(TypeError):
+                return each(config)
+    return kind(config)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Whatever a class has to say when it is built, it said when the model was loaded."""
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+def shapes(model: Any) -> dict[str, tuple[int, ...]]:
+    """The shape of each parameter and buffer, under every one of its names."""
+    named = (*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False))
+    return {name: tuple(tensor.shape) for name, tensor in named}
+
+
+def implied(model: Any, changes: Sequence[Assignment]) -> list[Assignment]:
+    """Changes to the values that modules worked out from the config, such as their copies of ids."""
+    before, after = (dict(each.named_modules()) for each in (built(model), built(model, changes)))
+    found = []
+    for path, module in model.named_modules():
+        if path not in before or path not in after:
+            continue
+        old = vars(before[path])
+        for name, value in vars(after[path]).items():
+            if _data(value) != _data(old.get(name)):
+                found.append(Assignment(module, name, value))
+    return found
+
+
+def _data(value: Any, depth: int = 4) -> Any:
+    """The plain data in a value, for comparing. Tensors, modules and configs are dealt with elsewhere."""
+    if isinstance(value, int | str):
+        return value
+    if (
+        not depth
+        or isinstance(value, torch.Tensor | nn.Module)
+        or callable(value)
+        or hasattr(value, "to_dict")
+    ):
+        return None
+    if isinstance(value, list | tuple):
+        return [_data(item, depth - 1) for item in value]
+    if isinstance(value, set | frozenset):
+        return {item for item in value if isinstance(item, int)}
+    fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+    return {
+        key: data
+        for key, item in fields.items()
+        # Hooks are filed under numbers that count up, and a cached property is there only once it is used.
+        if (data := _data(item, depth - 1)) is not None and not hasattr(type(value), str(key))
+    } or None
