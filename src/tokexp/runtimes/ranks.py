@@ -17,7 +17,7 @@ from tokexp import bytemap
 from tokexp.encoding import reference
 from tokexp.encoding.encoder import Encoder
 from tokexp.errors import TokexpError, library_errors, require
-from tokexp.formats import rank_file, rank_regex, sources
+from tokexp.formats import live_objects, rank_file, rank_regex
 from tokexp.formats.hf_stages import steps
 from tokexp.runtimes.base import Library, Runtime, Trial, Verdict, disagreement
 from tokexp.spec import RESULT, Spec
@@ -117,7 +117,7 @@ class TiktokenRuntime(Runtime):
             )
 
     def live(self, source: Any) -> Library | None:
-        return Tiktoken(source) if sources.is_from(source, "tiktoken", "Encoding") else None
+        return Tiktoken(source) if live_objects.is_from(source, "tiktoken", "Encoding") else None
 
 
 def run_export(spec: Spec, encoder: Encoder, texts: list[str]) -> str | None:
