@@ -1,11 +1,15 @@
 """An argument of the wrong type is refused by name, before it can do harm."""
 
+import sys
+import warnings
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from support import byte_bpe
 
 import tokexp
-from tokexp import TokexpError, bytemap
+from tokexp import TokexpError, TokexpWarning, bytemap, errors
 
 TOK = tokexp.load(byte_bpe())
 
@@ -49,7 +53,16 @@ def test_our_own_bug_is_not_blamed_on_a_file(monkeypatch):
         tokexp.load(byte_bpe())
 
 
-@pytest.mark.parametrize("index", [1, -2, "0", 0.5, slice("a", None), np.array([0, 0])])
+@pytest.mark.parametrize("index", [2, -3, "0", 0.5, slice("a", None), np.array([0, 0])])
 def test_a_bad_index_into_a_batch(index):
-    with pytest.raises(TokexpError, match="no index among 1 texts"):
-        TOK.encode_batch(["a"])[index]
+    with pytest.raises(TokexpError, match="no index among 2 texts"):
+        TOK.encode_batch(["a", "b"])[index]
+
+
+def test_a_warning_shows_once_in_each_run_of_a_cell_and_names_the_callers_line(monkeypatch):
+    shell = SimpleNamespace(execution_count=0)
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        for shell.execution_count in (1, 1, 2):
+            errors.warn("Too short.")
+    assert [(each.category, each.filename) for each in caught] == [(TokexpWarning, __file__)] * 2

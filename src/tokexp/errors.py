@@ -1,14 +1,16 @@
-"""The one error and the one warning that tokexp raises."""
+"""The error and the warning that tokexp raises, and checks of arguments."""
 
 import importlib
 import operator
 import reprlib
+import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from types import ModuleType
-from typing import Any, TypeVar
+from functools import lru_cache
+from types import FrameType, ModuleType
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -16,38 +18,53 @@ Item = TypeVar("Item")
 
 
 class TokexpError(Exception):
-    """Something a user can mend. The message names the input and the way out."""
+    """A problem that the user can fix. The message names the input and says what to do."""
 
 
 class TokexpWarning(UserWarning):
-    """The call worked, but its result is not all that was asked for."""
+    """The call worked, but did not do everything that was asked."""
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, TokexpWarning, stacklevel=3)
+    """Warn at the line that called tokexp. Python shows a warning once; a notebook does so in each run."""
+    entry = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if _is_ours(frame)][-1]
+    caller = entry.f_back or entry
+    file, module = caller.f_code.co_filename, caller.f_globals.get("__name__", "<string>")
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    shown = _shown_warnings(file, getattr(shell, "execution_count", None))
+    warnings.warn_explicit(message, TokexpWarning, file, caller.f_lineno, module, shown)
+
+
+@lru_cache
+def _shown_warnings(file: str, cell_run: int | None) -> dict[Any, Any]:
+    return {}
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").startswith("tokexp.")
 
 
 @contextmanager
 def library_errors(context: str) -> Iterator[None]:
-    """Report another library's refusal as a TokexpError. A bug in tokexp itself keeps its traceback."""
+    """Report another library's exception as a TokexpError. A bug in tokexp itself keeps its traceback."""
     try:
         yield
     except BaseException as error:  # a Rust panic is no `Exception`, and its class cannot be imported
-        is_refusal = isinstance(error, Exception) or type(error).__name__ == "PanicException"
-        if not is_refusal or isinstance(error, TokexpError | MemoryError) or _is_our_bug(error):
+        is_error = isinstance(error, Exception) or type(error).__name__ == "PanicException"
+        if not is_error or isinstance(error, TokexpError | MemoryError) or _is_our_bug(error):
             raise
         raise TokexpError(f"{context} ({type(error).__name__}: {error!s:.300})") from error
 
 
 def _is_our_bug(error: BaseException) -> bool:
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    is_slip = isinstance(error, AssertionError | AttributeError | LookupError | NameError | TypeError)
-    return is_slip and frame.f_globals.get("__name__", "").startswith("tokexp.")
+    bugs = AssertionError | AttributeError | LookupError | NameError | TypeError
+    return isinstance(error, bugs) and _is_ours(frame)
 
 
 @contextmanager
 def shape_errors(context: str) -> Iterator[None]:
-    """For a block that only picks JSON data apart: a missing key or a wrong type is the data's fault."""
+    """For a block that only reads JSON data: a missing key or a wrong type means that the data is bad."""
     try:
         yield
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
@@ -65,27 +82,27 @@ def require(module: str, extra: str) -> ModuleType:
         ) from error
 
 
-def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+def whole_number(name: str, value: object, minimum: int = 1) -> int:
     """Check an integer argument. NumPy integers pass; bools, floats and strings do not."""
     with suppress(TypeError):
-        if not isinstance(value, bool) and operator.index(value) >= minimum:
-            return operator.index(value)
+        if not isinstance(value, bool) and (number := operator.index(cast(int, value))) >= minimum:
+            return number
     raise TokexpError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
 
 
-def true_or_false(name: str, value: Any) -> bool:
-    """Check a switch. Python would take the text "False", or a set of names, for True."""
+def true_or_false(name: str, value: object) -> bool:
+    """Check a bool argument. Python would treat the string "False", or a set of names, as True."""
     if isinstance(value, bool | np.bool_) or (isinstance(value, int) and value in (0, 1)):
         return bool(value)
     raise TokexpError(f"{name} must be True or False, not {value!r:.80}.")
 
 
 class BadIndex(TokexpError, IndexError, TypeError):
-    """It is also the error that a list would raise."""
+    """A bad index. It is also caught as the error that a list would raise."""
 
 
-def checked_index(index: Any, length: int, items: str) -> Any:
-    """An index counted from the front, or the range that a slice stands for."""
+def checked_index(index: int | slice, length: int, items: str) -> Any:
+    """The non-negative form of an index, or the range of a slice."""
     try:
         return range(length)[index]
     except (IndexError, TypeError, ValueError):
@@ -98,7 +115,7 @@ def by_name(argument: str, given: Mapping[str, Item], example: str) -> dict[str,
         raise TokexpError(f"{argument} must be a dict by name, such as {example}, not {reprlib.repr(given)}.")
     named = {str(name): value for name, value in given.items()}
     if len(named) < len(given):
-        raise TokexpError(f"Two names in {argument} read the same: {list(given)}. Rename one.")
+        raise TokexpError(f"Two names in {argument} are the same as strings: {list(given)}. Rename one.")
     return named
 
 

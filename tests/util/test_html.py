@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import texts
 
-from tokexp.util import clusters, html
+from tokexp.util import html
 
 
 def parsed(markup):
@@ -21,7 +21,7 @@ def chips(markup):
 
 def grouped(*tokens):
     data = [token if isinstance(token, bytes) else token.encode() for token in tokens]
-    return [b"".join(data[group]).decode() for group in clusters.groups(data)]
+    return [b"".join(data[group]).decode() for group in html.groups(data)]
 
 
 def test_markup_and_mathematics_stay_text():
@@ -62,7 +62,7 @@ def test_right_to_left_parts_run_right_to_left_but_their_escapes_do_not():
 
 
 def test_invisible_characters_get_signs():
-    assert clusters.readable("a\n\t\r\x00\u202e\u200b".encode()) == "a↵⇥\\r\\x00\\u202e\\u200b"
+    assert html.readable("a\n\t\r\x00\u202e\u200b".encode()) == "a↵⇥\\r\\x00\\u202e\\u200b"
     assert chips(html.token_spans(["ि".encode()], [1])) == {"id 1": "◌ि"}
 
 

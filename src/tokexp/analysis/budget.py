@@ -47,8 +47,6 @@ class BudgetCurve(Report):
     width: int
     rare_below: int
 
-    _LATER_COLUMNS = ("unknown_share",)
-
     def enough(self, share: float = 0.9) -> int:
         """The smallest measured budget that reaches `share` of the best saving, in every language."""
         if not isinstance(share, Real) or not 0 < float(share) <= 1:

@@ -38,8 +38,6 @@ class Comparison(Report):
     documents: Mapping[str, pd.DataFrame]
     notes: tuple[str, ...]
 
-    _LATER_COLUMNS = ("unknown_share", "whole_word_share")
-
     def __add__(self, other: Comparison) -> Comparison:
         """Join the results for different corpora, as when each has its own tokenizers. Holm's is redone."""
         if not isinstance(other, Comparison):

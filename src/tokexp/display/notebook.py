@@ -13,7 +13,8 @@ from tokexp.corpus.sketch import sketches_of
 from tokexp.display.views import View
 from tokexp.errors import TokexpError, warn
 from tokexp.tokenizer import Tokenizer, load
-from tokexp.util import atomic, html, jupyter
+from tokexp.util import atomic, html
+from tokexp.util.progress import running_cell
 
 
 def show_warnings() -> list[str]:
@@ -27,7 +28,7 @@ def show_warnings() -> list[str]:
     def show(message: Warning | str, *details: Any, **options: Any) -> None:
         messages.append(str(message))
         note = View(f"Warning: {message}", html.aside(f"Warning: {message}", "#e69f00"))
-        if jupyter.request() is None:
+        if running_cell() is None:
             print(note)
         else:
             from IPython.display import display

@@ -13,7 +13,7 @@ from tokexp.errors import TokexpError
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, load
 from tokexp.util import html
-from tokexp.util.clusters import readable
+from tokexp.util.html import readable
 
 MAX_TREE_CHARS = 200
 

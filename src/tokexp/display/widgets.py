@@ -14,7 +14,8 @@ from tokexp.editing.training.history import History, truncated
 from tokexp.encoding.trace import Row, Trace, as_html, as_text, rows_of
 from tokexp.errors import TokexpError
 from tokexp.tokenizer import Tokenizer, load
-from tokexp.util import html, jupyter
+from tokexp.util import html
+from tokexp.util.progress import is_attended
 
 MAX_STEPPED_CHARS = 200
 
@@ -26,7 +27,7 @@ class Control(View):
     widget: Callable[[], Any]
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        if not jupyter.is_attended() or find_spec("ipywidgets") is None:
+        if not is_attended() or find_spec("ipywidgets") is None:
             return {}
         return {**self.widget()._repr_mimebundle_(), "text/plain": self.text, "text/html": self.html}
 

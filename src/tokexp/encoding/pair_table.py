@@ -1,6 +1,6 @@
 """The hash table from a pair of ids to its merge, jitted. Its twin is the dict `Spec.pairs`."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from numba import int64, uint64
 
@@ -33,19 +33,19 @@ class PairTable(Protocol):
 
 
 @inlined
-def spread(key: Any) -> Any:
+def spread(key: int) -> int:
     """32 well-mixed bits, for the slot of a hash table."""
     return uint64(key) * GOLDEN >> uint64(32)
 
 
 @inlined
-def home_slot(model: PairTable, left: int, right: int) -> Any:
+def home_slot(model: PairTable, left: int, right: int) -> int:
     start, end = uint64(model.regions[uint64(left)]), uint64(model.regions[uint64(left + 1)])
     return start + (spread(right) * (end - start) >> uint64(32))
 
 
 @inlined
-def _next_slot(model: PairTable, left: int, slot: Any) -> Any:
+def _next_slot(model: PairTable, left: int, slot: int) -> int:
     following = slot + uint64(1)
     return following if following < model.regions[left + 1] else uint64(model.regions[left])
 
@@ -62,7 +62,7 @@ def fill_pairs(model: PairTable, merges: Ints) -> None:
 
 
 @inlined
-def look_up(model: PairTable, left: int, right: int, slot: Any) -> int:
+def look_up(model: PairTable, left: int, right: int, slot: int) -> int:
     """A pair's candidate at position 0, or at least NO_MERGE. No branch chooses: it would be mispredicted."""
     while (model.pairs[slot] >> BITS & MASK != right) & (model.pairs[slot] < 0):
         slot = _next_slot(model, left, slot)

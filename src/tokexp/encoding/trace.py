@@ -17,7 +17,7 @@ from tokexp.encoding.stages import split_normalized
 from tokexp.errors import TokexpError
 from tokexp.spec import SPACE, Spec
 from tokexp.util import html
-from tokexp.util.clusters import readable
+from tokexp.util.html import readable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,11 +2,11 @@
 
 A new folder appears by one rename. In a folder that exists, several names have to change at once while the
 other files stay where they are. So each name first becomes a link through `current`, a link to copies of
-the old files. One rename turns `current` to the new files, and then the names become plain files again.
+the old files. One rename points `current` at the new files, and then the names become plain files again.
 A kill leaves links that all lead to one side, and the next write finishes the job.
 
-Where the system has no links or cannot turn one, the names change one at a time. A file named `undo` marks
-that stretch, so that an error, or the next write after a kill, puts the old files back.
+Where the system has no links or cannot replace one, the names change one at a time. A file named `undo` marks
+that period, so that an error, or the next write after a kill, puts the old files back.
 """
 
 import json
@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from tokexp.errors import TokexpError
+from tokexp.errors import TokexpError, true_or_false
 
 WORK = ".tokexp-save"
 _LOCK = "lock"
@@ -37,6 +37,16 @@ def as_path(target: object, what: str) -> Path:
             "this system's file names cannot hold. Choose another name."
         ) from None
     return Path(os.path.expanduser(text))
+
+
+def output_file(path: object, overwrite: object, example: str) -> Path:
+    """Check the `path` and `overwrite` arguments of a call that writes one file, named like `example`."""
+    target, overwrite = as_path(path, "path"), true_or_false("overwrite", overwrite)
+    if os.path.isdir(target):
+        raise TokexpError(f"{target} is a folder. Name a file, such as {target / example}.")
+    if os.path.lexists(target) and not overwrite:
+        raise TokexpError(f"{target} exists. Choose another name, or pass overwrite=True to replace it.")
+    return target
 
 
 def write_file(path: Path, data: bytes) -> None:
@@ -72,8 +82,8 @@ def staged_files(folder: Path, stale: Iterable[str] | Callable[[], Iterable[Path
         work = folder / WORK if exists else folder.with_name(f".{folder.name}{WORK}")
         if work.is_symlink():  # it gets emptied
             raise TokexpError(f"{work} is a link, where tokexp keeps its unfinished files. Remove it.")
-        with _claimed(work, folder):
-            _settle(folder, work)
+        with _locked(work, folder):
+            _clean_up(folder, work)
             try:
                 (staging := work / "new").mkdir()
                 yield staging
@@ -90,7 +100,7 @@ def staged_files(folder: Path, stale: Iterable[str] | Callable[[], Iterable[Path
                     os.replace(staging, folder)
                     _flush(folder.parent)
             finally:
-                _settle(folder, work)
+                _clean_up(folder, work)
 
 
 @contextmanager
@@ -105,41 +115,25 @@ def _reported(target: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _claimed(work: Path, folder: Path) -> Iterator[None]:
-    """Make the work folder, keep a second writer out of it, and remove it in the end.
+def _locked(work: Path, folder: Path) -> Iterator[None]:
+    """Make the work folder, keep other writers out, and remove it afterwards. A kill releases the lock."""
+    from filelock import FileLock, Timeout  # slow to import
 
-    The system drops the lock with a killed process, so it never goes stale.
-    """
     work.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(work / _LOCK, blocking=False)
+    with suppress(OSError):  # some network file systems have no locks
+        try:
+            lock.acquire()
+        except Timeout:
+            raise TokexpError(f"Another process is writing {folder}. Wait, or choose another.") from None
     try:
-        with nullcontext() if sys.platform == "win32" else _locked(work / _LOCK, folder):
-            yield
+        yield
     finally:
+        with suppress(OSError):  # Windows cannot remove an open file; there, releasing the lock does
+            (work / _LOCK).unlink()
+        lock.release()
         with suppress(OSError):  # it is not empty while another writer uses it, or files wait to be restored
             work.rmdir()
-
-
-@contextmanager
-def _locked(path: Path, folder: Path) -> Iterator[None]:
-    import fcntl
-
-    busy = TokexpError(f"Another process is writing {folder}. Wait, or choose another.")
-    # NFS gives an exclusive lock only on a descriptor that is open for writing, which a folder's never is.
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-    try:
-        with suppress(OSError):  # some network file systems have no locks
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise busy from None
-        if not path.exists() or not os.path.samestat(path.stat(), os.fstat(descriptor)):
-            raise busy  # the writer before us removed this file after we had opened it
-        try:
-            yield
-        finally:
-            path.unlink(missing_ok=True)
-    finally:
-        os.close(descriptor)
 
 
 def _require_replaceable(path: Path) -> None:
@@ -190,7 +184,7 @@ def _swap(folder: Path, work: Path, names: list[Path]) -> None:
             parent.mkdir(parents=True, exist_ok=True)
         if existed[str(name)]:
             _keep_copy(folder / name, work / "old" / name)
-    if not _can_turn_links(work):
+    if not _can_replace_links(work):
         (work / "journal").write_text(json.dumps(existed), encoding="ascii")
         _flush(work / "journal")
         os.replace(work / "journal", work / "undo")
@@ -209,7 +203,7 @@ def _swap(folder: Path, work: Path, names: list[Path]) -> None:
     _flush(work)
 
 
-def _can_turn_links(work: Path) -> bool:
+def _can_replace_links(work: Path) -> bool:
     """Some file systems have no links, and Windows refuses to rename onto a link to a folder."""
     try:
         os.symlink("old", work / "trial", target_is_directory=True)
@@ -250,8 +244,8 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _settle(folder: Path, work: Path) -> None:
-    """Finish or undo a swap, and empty the work folder. A kill in here is mended by calling it again."""
+def _clean_up(folder: Path, work: Path) -> None:
+    """Finish or undo a swap, and empty the work folder. After a kill, it can be called again."""
     if (work / "undo").is_file():
         for name, existed in json.loads((work / "undo").read_bytes()).items():
             path = Path(name)

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -13,10 +14,10 @@ else:
     class cached_property:
         """As from Python 3.12 on. The one in 3.11 holds one lock for all instances while it computes."""
 
-        def __init__(self, compute: Any) -> None:
+        def __init__(self, compute: Callable[..., object]) -> None:
             self._compute, self.__doc__ = compute, compute.__doc__
 
-        def __get__(self, instance: Any, owner: Any = None) -> Any:
+        def __get__(self, instance: object, owner: type | None = None) -> object:
             if instance is None:
                 return self
             return vars(instance).setdefault(self._compute.__name__, self._compute(instance))

@@ -1,4 +1,4 @@
-"""Escaped HTML for notebooks.
+"""Tokens as readable text, and escaped HTML for notebooks.
 
 JupyterLab strips style sheets, CSS variables and SVG from a notebook that is not yet trusted, so all styles
 are inline. Text keeps the theme's colour on translucent fills, which reads on light and dark pages alike.
@@ -9,12 +9,13 @@ from __future__ import annotations
 import keyword
 import re
 import unicodedata
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from html import escape
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-from tokexp.util.clusters import groups, is_right_to_left, readable
+import regex
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +36,34 @@ _NUMBER = re.compile(r"(?:[-+0-9.,%×()* ]|to|of|e)*")  # also "3 of 4" and "1.0
 _OUTER_SPACES = re.compile(r"^ +|(?<! ) +$")
 # A docstring or comment; a string, which may hold a # or a keyword; a word; or any other character.
 _PYTHON = re.compile(r'("""[\s\S]*?"""|#.*)|"(?:\\.|[^"\\\n])*"|\w+|[\s\S]')
+# A grapheme cluster, or several that a cursive script such as Arabic writes in one stroke.
+_UNIT = regex.compile(r"(?:(?=\p{Joining_Type=D})\X(?=[\p{Joining_Type=D}\p{Joining_Type=R}]))*\X")
+# Characters that show nothing, or that would break the line or reorder the tokens around them.
+_HIDDEN = regex.compile(r"[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}\xad\u200b\ufeff]|^\p{Cf}+$")
+_SIGNS = {"\n": "↵", "\t": "⇥"}
+
+
+def readable(token: bytes) -> str:
+    """A token's text, with escapes such as `\\xe0` for parts of characters and for invisible characters."""
+    text = token.decode(errors="backslashreplace")
+    return _HIDDEN.sub(lambda found: _SIGNS.get(found[0]) or ascii(found[0])[1:-1], text)
+
+
+def groups(tokens: Sequence[bytes]) -> Iterator[slice]:
+    """The shortest runs of tokens that begin and end where the text can be cut without changing its look."""
+    units = _UNIT.findall(b"".join(tokens).decode(errors="surrogateescape"))
+    cuts = {0, *accumulate(len(unit.encode(errors="surrogateescape")) for unit in units)}
+    start = 0
+    for stop, offset in enumerate(accumulate(map(len, tokens)), 1):
+        if offset in cuts:
+            yield slice(start, stop)
+            start = stop
+
+
+def is_right_to_left(text: str) -> bool:
+    """Whether the first letter that has a direction runs from right to left."""
+    classes = map(unicodedata.bidirectional, text)
+    return next((kind for kind in classes if kind in ("L", "R", "AL")), "L") != "L"
 
 
 def block(content: str) -> str:

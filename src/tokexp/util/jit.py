@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.dispatcher import Dispatcher
 from numpy.typing import NDArray
 
 from tokexp.errors import warn
@@ -26,11 +26,11 @@ _SOURCE = Path(__file__).parents[2]
 _IMPORT = re.compile(rb"^from (tokexp[\w.]*) import", re.MULTILINE)
 
 
-def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+def jit(**options: object) -> Callable[[Callable[..., object]], Dispatcher]:
     """`numba.njit` without the GIL, and cached on disk wherever there is a folder to write to."""
     options = {"nogil": True, "no_cfunc_wrapper": True, **options}
 
-    def decorate(function: Callable[..., Any]) -> Any:
+    def decorate(function: Callable[..., object]) -> Dispatcher:
         # numba's cache notices changes to a kernel's own file only, not to the kernels and constants that it
         # imports. But it names its files after the function, so a name with a fingerprint is never stale.
         function.__qualname__ += f"_{fingerprint(Path(function.__code__.co_filename)):08x}"
@@ -49,13 +49,13 @@ kernel = jit(_nrt=False)
 inlined = jit(_nrt=False, forceinline=True, no_cpython_wrapper=True, cache=False)
 
 
-def _with_one_integer_type(jitted: Any) -> Any:
+def _with_one_integer_type(jitted: Dispatcher) -> Dispatcher:
     """Have other kernels pass it every signed integer as an int64.
 
     numba would compile it once more for an int32, and once for each constant, as in `f(0)` and `f(8)`.
     """
 
-    def widened(kind: Any) -> Any:
+    def widened(kind: numba.types.Type) -> numba.types.Type:
         kind = numba.types.unliteral(kind)
         return numba.int64 if kind in numba.types.signed_domain else kind
 
@@ -69,25 +69,26 @@ class _Compiling(event.Listener):
 
     def __init__(self) -> None:
         self._depth, self._open = 0, ExitStack()
-        self._bar: Any = None
+        self._count_part: Callable[[], object] | None = None
 
-    def on_start(self, happened: Any) -> None:
+    def on_start(self, compiled: event.Event) -> None:
         self._depth += 1
-        if self._depth == 1 and happened.data["dispatcher"].py_func.__module__.startswith("tokexp."):
+        if self._depth == 1 and compiled.data["dispatcher"].py_func.__module__.startswith("tokexp."):
             from tokexp.util.progress import progress  # most processes find their kernels compiled
 
             self._open.enter_context(gc_paused())
-            self._bar = self._open.enter_context(progress("Compiling, for the first use only", " parts"))
-            self._bar.delay = 0  # each kernel is quick, but a job compiles dozens in a row
-            self._bar.refresh()
+            bar = self._open.enter_context(progress("Compiling, for the first use only", " parts"))
+            bar.delay = 0  # each kernel is quick, but a job compiles dozens in a row
+            bar.refresh()
+            self._count_part = bar.update
 
-    def on_end(self, happened: Any) -> None:
+    def on_end(self, compiled: event.Event) -> None:
         self._depth = max(self._depth - 1, 0)  # an interrupt can end what never reached `on_start`
         if not self._depth:
-            self._bar = None
+            self._count_part = None
             self._open.close()
-        elif self._bar is not None:
-            self._bar.update()
+        elif self._count_part:
+            self._count_part()
 
 
 event.register("numba:compile", _Compiling())
@@ -109,7 +110,8 @@ def fingerprint(file: Path) -> int:
     while pending:
         if (path := pending.pop()) not in sources and path.is_file():
             sources[path] = path.read_bytes()
-            for module in _IMPORT.findall(sources[path]):
+            # No kernel uses what this module imports.
+            for module in () if path == Path(__file__) else _IMPORT.findall(sources[path]):
                 target = _SOURCE.joinpath(*module.decode().split("."))
                 pending += target.glob("*.py") if target.is_dir() else [target.with_suffix(".py")]
     return zlib.crc32(b"".join(sorted(sources.values())), int(bool(numba.config.BOUNDSCHECK)))

@@ -4,18 +4,17 @@ import ctypes
 import gc
 import mmap
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 _POPULATE = 23  # MADV_POPULATE_WRITE, which `mmap` has no name for
 
 
-def reserved(size: int, dtype: DTypeLike) -> NDArray[Any]:
+def reserved(size: int, dtype: DTypeLike) -> np.ndarray:
     """Zeros that start on a page, and take memory a small page at a time as they are written.
 
     For an array this large, NumPy would ask for pages of 2 MB. Clearing one takes longer than most calls do.
@@ -31,7 +30,7 @@ def resize(buffer: bytearray, size: int) -> None:
     ctypes.pythonapi.PyByteArray_Resize(ctypes.py_object(buffer), ctypes.c_ssize_t(size))
 
 
-def fill(target: NDArray[Any], source: NDArray[Any]) -> None:
+def fill(target: np.ndarray, source: np.ndarray) -> None:
     """Copy to memory that is not yet in use. Linux supplies its pages sooner in one call than one by one."""
     if sys.platform == "linux":  # a kernel before 5.14 refuses the advice, which costs only time
         page, offset = divmod(target.ctypes.data, mmap.PAGESIZE)
@@ -40,7 +39,7 @@ def fill(target: NDArray[Any], source: NDArray[Any]) -> None:
 
 
 @cache
-def _madvise() -> Any:
+def _madvise() -> Callable[..., int]:
     return ctypes.CDLL(None).madvise
 
 

@@ -1,7 +1,8 @@
-"""Progress bars that appear only for slow work, and vanish when it ends."""
+"""Progress bars that appear only for slow work, and what a running Jupyter kernel can tell."""
 
 import io
 import os
+import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from html import escape
@@ -9,15 +10,27 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tokexp.util import html, jupyter
+from tokexp.util import html
 
 _DELAY = 0.5  # seconds
+
+
+def running_cell() -> dict[str, Any] | None:
+    """The message that started the running cell, or None outside a kernel. It never imports IPython."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    get_parent = getattr(getattr(shell, "kernel", None), "get_parent", None)
+    return None if get_parent is None else get_parent()
+
+
+def is_attended() -> bool:
+    """Whether a person can answer the cell. papermill and nbconvert say in each request that nobody can."""
+    return bool((running_cell() or {}).get("content", {}).get("allow_stdin"))
 
 
 def progress(title: str, unit: str, items: Iterable[Any] | None = None, **options: Any) -> Any:
     """A tqdm bar over `items`, or one to update by hand. In a `with`, an interrupt closes it."""
     disable = bool(os.environ.get("TQDM_DISABLE"))
-    bar = _Bar if jupyter.request() is None else _NotebookBar
+    bar = _Bar if running_cell() is None else _NotebookBar
     return bar(items, desc=title, unit=unit, leave=False, delay=_DELAY, disable=disable, **options)
 
 
@@ -63,7 +76,7 @@ class _NotebookBar(_Bar):
     """Plain HTML. tqdm's own widget turns red if the work ends early, and is an error once it is saved."""
 
     def __init__(self, items: Any, **options: Any) -> None:
-        self._area = _area_of((jupyter.request() or {}).get("msg_id"))
+        self._area = _area_of((running_cell() or {}).get("msg_id"))
         super().__init__(items, file=io.StringIO(), **options)
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from tokexp.util import html
 
@@ -14,13 +14,6 @@ if TYPE_CHECKING:
 
 class Report:
     """The base of every result class. A dataclass that inherits it needs `repr=False`."""
-
-    _LATER_COLUMNS: ClassVar[tuple[str, ...]] = ()  # of `table`, which a pickle of an earlier release lacks
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        for column in self._LATER_COLUMNS:
-            state["table"][column] = state["table"].get(column, float("nan"))
 
     def _headline(self) -> str:
         raise NotImplementedError

@@ -1,11 +1,16 @@
 """Intervals and tests. docs/statistics.md gives the reasons for each choice."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy  # `scipy.stats` loads on first use. That takes over half a second, so `compare` does without it.
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 CONFIDENCE = 0.95
 MIN_DOCUMENTS = 30
@@ -27,6 +32,29 @@ class Estimate(NamedTuple):
 
     def columns(self, name: str) -> dict[str, float]:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+
+def paired(
+    name: str, differences: ArrayLike | None, baseline: ArrayLike, *, seed: int = 0
+) -> dict[str, float]:
+    """A table row's columns for sum(differences) / sum(baseline), where each has one entry per document.
+
+    They are `name`, `name_low`, `name_high` and `p_value`, and the two that `with_significance` fills in.
+    The baseline's own row has None for its differences.
+    """
+    change = (
+        Estimate(0.0, 0.0, 0.0) if differences is None else ratio_interval(differences, baseline, seed=seed)
+    )
+    p_value = np.nan if differences is None else paired_p_value(differences)
+    return change.columns(name) | {"p_value": p_value, "p_holm": np.nan, "significant": False}
+
+
+def with_significance(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    """A table of `paired` rows, with `p_holm` and `significant` corrected for the number of its tests."""
+    adjusted = holm(table["p_value"])
+    # Where a few documents carry the whole difference, the interval is more careful than the test.
+    excludes_zero = table[f"{name}_low"] * table[f"{name}_high"] > 0
+    return table.assign(p_holm=adjusted, significant=(adjusted < 1 - CONFIDENCE) & excludes_zero)
 
 
 def ratio_interval(numerators: ArrayLike, denominators: ArrayLike, *, seed: int = 0) -> Estimate:
