@@ -30,7 +30,7 @@ def test_counts_are_those_of_the_real_pre_tokenizer(repo):
     texts = [text for text in TRICKY if "<" not in text]
     split = Tokenizer.from_file(hub_file(repo)).pre_tokenizer.pre_tokenize_str
     expected = Counter(bytemap.to_bytes(piece).decode() for text in texts for piece, _ in split(text))
-    assert as_dict(tokexp.count(loaded(repo), texts)) == expected
+    assert as_dict(tokexp.count(loaded(repo), texts, skip=())) == expected
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_arithmetic():
 
 
 @pytest.mark.parametrize(
-    "options", [{"split": "words"}, {"max_pre_tokens": 0}, {"seed": -1}, {"executor": 4}]
+    "options", [{"split": "words"}, {"max_pre_tokens": 0}, {"seed": -1}, {"executor": 4}, {"skip": None}]
 )
 def test_bad_options(options):
     with pytest.raises(TokexpError, match=next(iter(options))):
@@ -130,7 +130,7 @@ def test_save_load_and_pickle(saved):
     counts, path = saved
     again = Counts.load(str(path))
     assert again == counts == pickle.loads(pickle.dumps(counts))
-    assert (again.split, again.corpus, again.sketch) == ("phrases", counts.corpus, counts.sketch)
+    assert (again.split, again.skip, again.unit) == ("phrases", ("private",), 0.1)
     with pytest.raises(TokexpError, match="overwrite=True"):
         counts.save(path)
     assert counts.save(path, overwrite=True) == path
@@ -140,7 +140,29 @@ def test_a_file_of_format_1_still_loads_and_trains():
     counts = Counts.load(Path(__file__).parents[1] / "data" / "counts-format-1.parquet")
     assert as_dict(counts) == dict.fromkeys(["the", " cat", ",", " the", " hat", "का", " की"], 0.5)
     assert counts == 0.5 * tokexp.count(TINY, ["the cat, the hat", "का की"], split="marks")
-    assert tokexp.extend(TINY, counts, 1, split="marks").token_bytes(256) == "क".encode()[:2]
+    new = tokexp.extend(TINY, counts, 1, split="marks", skip=())
+    assert new.token_bytes(256) == "क".encode()[:2]
+    with pytest.raises(TokexpError, match=r"may hold private strings.*skip=\(\)"):
+        counts.check_skip(["private"])
+
+
+def test_saved_counts_hold_no_private_string_name_hash_or_word_order(tmp_path):
+    corpus = tmp_path / "okonkwo.txt"
+    corpus.write_text("zebra mail rqzwick@vbnxq.example\nant code 483920\n" * 9)
+    table = pq.read_table(tokexp.count(TINY, corpus).save(tmp_path / "counts"))
+    assert table["pre_token"].to_pylist() == [" code", " mail", "ant", "zebra"]
+    header = json.loads(table.schema.metadata[b"tokexp"])
+    assert header.keys() == {"format_version", "split", "fingerprint", "exact", "skip", "unit"}
+    assert as_dict(tokexp.count(TINY, corpus, skip=()))[" rqzwick"] == 9
+
+
+def test_a_sum_is_only_as_safe_as_its_parts():
+    safe, unsafe = tokexp.count(TINY, ["a"]), tokexp.count(TINY, ["b"], skip="blobs")
+    (safe + 3 * safe).check_skip(["private"])
+    assert (safe + 3 * safe).unit == 3
+    (safe + unsafe).check_skip(["blobs"])
+    with pytest.raises(TokexpError, match="private strings"):
+        (safe + unsafe).check_skip(["private"])
 
 
 def test_a_small_file_that_unpacks_past_the_limit_is_refused(saved, tmp_path, monkeypatch):
@@ -154,7 +176,7 @@ def test_a_small_file_that_unpacks_past_the_limit_is_refused(saved, tmp_path, mo
 def test_files_that_are_not_counts(saved, tmp_path):
     table, path = pq.read_table(saved[1]), tmp_path / "other.parquet"
     header = json.loads(table.schema.metadata[b"tokexp"])
-    newer = table.replace_schema_metadata({"tokexp": json.dumps(header | {"format_version": 2})})
+    newer = table.replace_schema_metadata({"tokexp": json.dumps(header | {"format_version": 3})})
     negative = table.set_column(1, "count", pa.array([-1.0] * len(table)))
     with pytest.raises(TokexpError, match=r"other\.parquet.*No such file"):
         Counts.load(path)

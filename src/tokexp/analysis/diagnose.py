@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tokexp.corpus import chunks, describe, documents
-from tokexp.corpus.survey import CorpusScanner, Finding
+from tokexp.corpus.quality import CorpusScanner, Finding
 from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.splits import SPLITS, checked_split, recut
 from tokexp.counting.streaming import CHUNK_CHARACTERS
@@ -123,7 +123,7 @@ class Diagnosis(Report):
                 f" The tokenizer loses {self.lost_bytes / self.bytes:.0%} of this text's bytes, so its token "
                 "count is too low, and new tokens may raise it."
             )
-        problems = (f"{problem.fact} {problem.way_out}" for problem in self.problems)
+        problems = (f"{problem.fact} {problem.advice}" for problem in self.problems)
         return [facts, *problems, self.recommendation, *self.obstacles]
 
     def _shown_as_text(self) -> list[str]:

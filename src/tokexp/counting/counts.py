@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
@@ -16,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokexp.corpus.parquet import COUNTS_KEY, holds_counts
+from tokexp.corpus.quality import checked_skip, removed_by
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.cutter import PreTokenSplitter, fingerprint_of
 from tokexp.counting.splits import SPLITS
@@ -25,14 +27,14 @@ from tokexp.errors import TokexpError, true_or_false
 from tokexp.util import atomic
 from tokexp.util.report import BriefReport
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_TOTAL = 1e30
 MAX_FILE_BYTES = 2**31  # unpacked
 
 _BATCH_ROWS = 1024
 _NAME_WIDTH = 120
 _SCHEMA = pa.schema([("pre_token", pa.large_string()), ("count", pa.float64())])
-_HEADER = {"split": str, "fingerprint": str, "corpus": str, "sketch": str, "exact": bool}
+_HEADER = {"split": str, "fingerprint": str, "exact": bool, "skip": list, "unit": float}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,9 +48,11 @@ class Counts(BriefReport):
     tally: Tally
     split: str
     fingerprint: str  # of the normalizer and pre-tokenizer that cut them
-    corpus: str  # a description
+    corpus: str  # a description; like the sketch, it is not saved
     sketch: Sketch
     exact: bool = True  # False if rare pre-tokens were sampled
+    skip: tuple[str, ...] = ()  # the kinds of string that were left out
+    unit: float = 1.0  # the most that one occurrence weighs
 
     def __post_init__(self) -> None:
         for array in (*self.tally.pieces, self.tally.weights):
@@ -66,7 +70,7 @@ class Counts(BriefReport):
     @property
     def table(self) -> pd.DataFrame:
         """Each `pre_token` with its `count`, most frequent first."""
-        return self._arrow().sort_by([("count", "descending"), ("pre_token", "ascending")]).to_pandas()
+        return self._arrow().to_pandas()
 
     def __eq__(self, other: object) -> bool:
         """The same splitter and the same count for each pre-token, whichever corpus they came from."""
@@ -90,6 +94,8 @@ class Counts(BriefReport):
             corpus=shorten(f"{self.corpus} + {other.corpus}", _NAME_WIDTH),
             sketch=self.sketch | other.sketch,
             exact=self.exact and other.exact,
+            skip=min(self.skip, other.skip, key=lambda skip: len(removed_by(skip))),
+            unit=max(self.unit, other.unit),
         )
 
     def __radd__(self, other: int) -> Counts:
@@ -100,12 +106,23 @@ class Counts(BriefReport):
         if not (weights.min() > 1 / MAX_TOTAL and weights.sum() < MAX_TOTAL):
             raise TokexpError(f"The weight {weight!r} takes the counts of {self.corpus} out of range.")
         name = shorten(f"{float(weight):g} * ({self.corpus})", _NAME_WIDTH)
-        return replace(self, tally=Tally(self.tally.pieces, weights), corpus=name)
+        return replace(
+            self, tally=Tally(self.tally.pieces, weights), corpus=name, unit=self.unit * float(weight)
+        )
 
     __rmul__ = __mul__
 
     def __truediv__(self, weight: float) -> Counts:
         return self * (1 / self._checked(weight))
+
+    def check_skip(self, skip: Collection[str]) -> None:
+        """Pre-tokens no longer show an e-mail address or a key, so only `count` can leave them out."""
+        if not removed_by(skip) <= removed_by(self.skip):
+            raise TokexpError(
+                f"The counts of {self.corpus} may hold private strings, such as e-mail addresses and keys, "
+                "which would become tokens. Count the text again with tokexp.count's default skip, or "
+                "pass skip=() here if it holds nothing private."
+            )
 
     def cut_by(self, cutter: PreTokenSplitter) -> Tally:
         """The tally that `cutter` would have counted, where these counts can give it."""
@@ -131,7 +148,7 @@ class Counts(BriefReport):
         path = atomic.as_path(path, "path")
         if not true_or_false("overwrite", overwrite) and path.exists():
             raise TokexpError(f"{path} exists already. Pass overwrite=True to replace it.")
-        header = {name: getattr(self, name) for name in _HEADER} | {"sketch": self.sketch.to_json()}
+        header = {name: getattr(self, name) for name in _HEADER}
         metadata = {COUNTS_KEY: json.dumps({"format_version": FORMAT_VERSION, **header})}
         packed = pa.BufferOutputStream()
         pq.write_table(self._arrow().replace_schema_metadata(metadata), packed, write_page_checksum=True)
@@ -145,7 +162,7 @@ class Counts(BriefReport):
         try:
             with open(path, "rb") as stream:
                 file = pq.ParquetFile(stream, page_checksum_verification=True)
-                header = _read_header(file)
+                header = _read_header(file, path.name)
                 tally = _read_tally(file)
         except (OSError, ValueError, RecursionError, pa.ArrowException, TokexpError) as error:
             raise TokexpError(
@@ -168,18 +185,20 @@ class Counts(BriefReport):
     def __repr__(self) -> str:
         return f"<{self._headline()}>"  # counts are also a value, which shows up inside lists and messages
 
-    def _checked(self, weight: Any) -> float:
+    def _checked(self, weight: object) -> float:
         if isinstance(weight, bool) or not isinstance(weight, Real) or not 1e-15 <= float(weight) <= 1e15:
             raise TokexpError(f"A weight for counts must be a number from 1e-15 to 1e15, not {weight!r}.")
         return float(weight)
 
     def _arrow(self) -> pa.Table:
+        """Sorted, since the order of first occurrence would spell out the start of the corpus."""
         data, offsets = map(pa.py_buffer, self.tally.pieces)
         texts = pa.LargeStringArray.from_buffers(len(self), offsets, data)
-        return pa.table([texts, self.tally.weights], schema=_SCHEMA)
+        table = pa.table([texts, self.tally.weights], schema=_SCHEMA)
+        return table.sort_by([("count", "descending"), ("pre_token", "ascending")])
 
 
-def as_counts(corpus: Any) -> Counts | None:
+def as_counts(corpus: object) -> Counts | None:
     """The counts that `corpus` is or names. For any other corpus it is None."""
     if isinstance(corpus, str | os.PathLike):
         path = os.path.expanduser(corpus) if "\0" not in os.fspath(corpus) else ""
@@ -187,19 +206,26 @@ def as_counts(corpus: Any) -> Counts | None:
     return corpus if isinstance(corpus, Counts) else None
 
 
-def _read_header(file: pq.ParquetFile) -> dict[str, Any]:
+def _read_header(file: pq.ParquetFile, name: str) -> dict[str, Any]:
     header = json.loads((file.schema_arrow.metadata or {}).get(COUNTS_KEY, b"null"))
     version = header.get("format_version") if isinstance(header, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise ValueError(f"it has format version {version}, which needs a newer tokexp")
+    if version == 1:  # it skipped nothing, and has the corpus's name and sketch
+        header |= {"skip": [], "unit": 1.0}
     if (
-        version != FORMAT_VERSION
-        or not all(isinstance(header.get(name), kind) for name, kind in _HEADER.items())
+        version not in (1, FORMAT_VERSION)
+        or not all(isinstance(header.get(key), kind) for key, kind in _HEADER.items())
         or header["split"] not in SPLITS
+        or not 0 < header["unit"] < MAX_TOTAL
         or not file.schema_arrow.equals(_SCHEMA)
     ):
         raise ValueError("it lacks the header or the columns of saved counts")
-    return {name: header[name] for name in _HEADER} | {"sketch": Sketch.from_json(header["sketch"])}
+    return {key: header[key] for key in _HEADER} | {
+        "skip": checked_skip(header["skip"]),
+        "corpus": str(header.get("corpus", name)),
+        "sketch": Sketch.from_json(header.get("sketch", "")),
+    }
 
 
 def _read_tally(file: pq.ParquetFile) -> Tally:

@@ -1,12 +1,11 @@
 """Counting a corpus in one pass and bounded memory, here or on an executor."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import Executor
-from typing import Any
 
 import numpy as np
 
-from tokexp.corpus import CHUNK_CHARACTERS, chunks, describe, documents, map_chunks
+from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, chunks, describe, documents, map_chunks, quality
 from tokexp.corpus.chunking import THREADS, local_threads
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.counts import Counts
@@ -14,7 +13,7 @@ from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.splits import checked_split
 from tokexp.counting.tally import Tally, whole_characters
 from tokexp.errors import TokexpError, warn, whole_number
-from tokexp.tokenizer import load
+from tokexp.tokenizer import TokenizerLike, load
 from tokexp.util.progress import progress
 
 MAX_PRE_TOKENS = 2_000_000
@@ -22,11 +21,12 @@ BYTES_EACH = 16  # the cap on pre-tokens also caps their total size, at this man
 
 
 def count(
-    tok: Any,
-    corpus: Any,
+    tok: TokenizerLike,
+    corpus: CorpusLike,
     *,
     split: str = "keep",
     runtime: str | None = None,
+    skip: str | Iterable[str] = "private",
     executor: Executor | None = None,
     in_flight: int | None = None,
     max_pre_tokens: int = MAX_PRE_TOKENS,
@@ -34,8 +34,8 @@ def count(
 ) -> Counts:
     """Count a corpus's pre-tokens, for `extend` with the same tokenizer, `split` and `runtime`.
 
-    `tok` is a Tokenizer or anything that `load` takes, `corpus` anything that `Corpus` takes, and `split`
-    is "keep", "marks" or "phrases", as for `extend`.
+    `tok` is a Tokenizer or anything that `load` takes, and `corpus` anything that `Corpus` takes. E-mail
+    addresses, keys, long numbers and encoded data are left out; `skip=()` keeps them.
 
     The corpus is read once, a chunk at a time. Chunks go to two threads, or to any `executor`, which gets
     `in_flight` of them at once (by default two for each local core); the result is the same. Past
@@ -47,7 +47,9 @@ def count(
     cutter = PreTokenSplitter(load(tok).spec, checked_split(split, runtime), runtime)
     limits = whole_number("max_pre_tokens", max_pre_tokens), whole_number("seed", seed, 0)
     stream = chunks(documents(corpus), CHUNK_CHARACTERS)
-    return count_chunks(cutter, stream, describe(corpus), executor, in_flight, *limits)
+    return count_chunks(
+        cutter, stream, describe(corpus), executor, in_flight, *limits, quality.checked_skip(skip)
+    )
 
 
 def count_chunks(
@@ -58,33 +60,40 @@ def count_chunks(
     in_flight: int | None = None,
     max_pre_tokens: int = MAX_PRE_TOKENS,
     seed: int = 0,
+    skip: tuple[str, ...] = (),
 ) -> Counts:
     """`count` for checked arguments, and for a corpus called `name` that comes as lists of documents."""
     total, fingerprint, sketch = _Total(max_pre_tokens, seed), cutter.fingerprint, Sketch()
     with local_threads() as threads, progress("Counting", "B", unit_scale=True) as bar:
         if executor is None:
             executor, in_flight = threads, 2 * THREADS if in_flight is None else in_flight
-        for tally, sample, size in map_chunks(_count_chunk, cutter, stream, executor, in_flight):
+        for tally, sample, size in map_chunks(_count_chunk, (cutter, skip), stream, executor, in_flight):
             total.add(tally)
             sketch |= sample
             bar.update(size)
     tally = total.result()
     if not len(tally.weights):
-        cause = (
-            "fits in max_pre_tokens" if total.thinned else f"is left once {cutter.spec.name} normalises it"
+        if total.thinned:
+            raise TokexpError(f"No text of {name} fits in max_pre_tokens. Give a corpus of ordinary text.")
+        raise TokexpError(
+            f"No text of {name} is left once {cutter.spec.name} normalizes it and private strings are "
+            "skipped. Give a corpus of ordinary text, or pass skip=()."
         )
-        raise TokexpError(f"No text of {name} {cause}. Give a corpus of ordinary text.")
     if total.thinned:
         warn(
             f"{name} has more distinct pre-tokens than max_pre_tokens={max_pre_tokens:,} allows, "
             "so the rare ones were sampled. Frequent pairs are still counted well. For exact counts, give "
             "tokexp.count a higher max_pre_tokens and pass its result to extend."
         )
-    return Counts(tally, cutter.split, fingerprint, name, sketch, exact=not total.thinned)
+    unit = float(tally.weights.min()) if total.thinned else 1.0  # a sampled pre-token stands for several
+    return Counts(tally, cutter.split, fingerprint, name, sketch, not total.thinned, skip, unit)
 
 
-def _count_chunk(cutter: PreTokenSplitter, texts: Sequence[str]) -> tuple[Tally, Sketch, int]:
-    pieces = cutter.pieces(texts)
+def _count_chunk(
+    job: tuple[PreTokenSplitter, tuple[str, ...]], texts: list[str]
+) -> tuple[Tally, Sketch, int]:
+    splitter, skip = job
+    pieces = splitter.pieces(quality.without(texts, skip))
     return Tally.of(whole_characters(pieces)), Sketch.of(texts), len(pieces.data)
 
 

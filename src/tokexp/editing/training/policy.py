@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokexp import bytemap
-from tokexp.corpus.strings import BLOBS, PRIVATE
+from tokexp.corpus.quality import BLOBS, PRIVATE
 from tokexp.editing.core.append import joins_digits, reserved
 from tokexp.encoding.scripts import checked_scripts, scripts_of
 from tokexp.errors import TokexpError, true_or_false, whole_number

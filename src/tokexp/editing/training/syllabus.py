@@ -6,9 +6,8 @@ from operator import or_
 from typing import Any, NamedTuple
 
 from tokexp.corpus import CHUNK_CHARACTERS, aligned_documents, chunks, describe, documents
+from tokexp.corpus.quality import PRIVATE, CorpusScanner
 from tokexp.corpus.sketch import Sketch
-from tokexp.corpus.strings import PRIVATE
-from tokexp.corpus.survey import CorpusScanner
 from tokexp.counting.counts import Counts, as_counts
 from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.streaming import count_chunks

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from tokexp.changes import Change
-from tokexp.corpus.strings import PRIVATE
-from tokexp.corpus.survey import NORMAL_FORM, Finding
+from tokexp.corpus.quality import NORMAL_FORM, PRIVATE, Finding
 from tokexp.counting.tally import Tally
 from tokexp.editing.training.history import History
 from tokexp.editing.training.policy import PRIVATE_FREQUENCY
@@ -41,7 +40,7 @@ def judged(
         elif blamed:
             reasons |= dict.fromkeys(blamed, f"owed to the corpus's {finding.problem}")
             warnings.append(
-                f"{finding.fact} That took {len(blamed):,} of the {len(added):,} new rows. {finding.way_out}"
+                f"{finding.fact} That took {len(blamed):,} of the {len(added):,} new rows. {finding.advice}"
             )
     for index, row in added.items():
         word = row.text.strip()
