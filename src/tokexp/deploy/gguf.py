@@ -10,7 +10,7 @@ from typing import Any, Literal
 from tokexp.deploy.probing import probe_texts
 from tokexp.errors import TokexpError, require, true_or_false, warn
 from tokexp.formats import files, gguf_vocabulary, model_config
-from tokexp.model import ownership
+from tokexp.model import checks
 from tokexp.runtimes.base import Trial
 from tokexp.runtimes.llama_cpp import builtins, converter, program, with_scores
 from tokexp.tokenizer import Tokenizer, encoder_of, load
@@ -121,12 +121,12 @@ def _check_model(tok: Tokenizer, folder: Path) -> None:
             "Save one there with save_pretrained, or leave llama_cpp out to write the vocabulary alone."
         )
     remedy = "Run resize_embeddings and save the model there."
-    rows, stamp = config.get("vocab_size"), config.get(ownership.STAMP)
+    rows, stamp = config.get("vocab_size"), config.get(checks.STAMP)
     if isinstance(rows, int) and rows < len(tok):
         raise TokexpError(
             f"{_REFUSED} the model in {folder} has {rows:,} rows for {len(tok):,} ids. {remedy}"
         )
-    if isinstance(stamp, dict) and not ownership.is_stamp_of(stamp, tok):
+    if isinstance(stamp, dict) and not checks.is_stamp_of(stamp, tok):
         raise TokexpError(f"{_REFUSED} the model in {folder} was resized for another tokenizer. {remedy}")
     if fault := converter.head_fault(folder / "config.json") or model_config.stale_rows(tok.recipe, config):
         raise TokexpError(f"{_REFUSED} {fault}")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from tokexp.errors import TokexpError, library_errors, require
-from tokexp.model import identity
+from tokexp.model import checks
 from tokexp.model.rows import plan_rows
 from tokexp.tokenizer import load
 
@@ -29,7 +29,7 @@ def lora_config(model: Any, base: Any, new: Any, **options: Any) -> Any:
     """
     require("torch", "train")
     peft = require("peft", "train")
-    from tokexp.model import matrices
+    from tokexp.model import tensors
 
     if "trainable_token_indices" in options:
         raise TokexpError(
@@ -39,9 +39,9 @@ def lora_config(model: Any, base: Any, new: Any, **options: Any) -> Any:
         raise TokexpError(
             f"peft.LoraConfig has no option {min(unknown)}. Use its own, such as r or lora_alpha."
         )
-    matrices.require_model(model)
+    model = tensors.transformer_of(model)
     base, new = load(base), load(new)
-    identity.require_match(model, new, "new", whole=True)
+    checks.require_match(model, new, "new", whole=True)
     tables = _tables(model)
     rows = _trained_rows(model, tables, list(plan_rows(base, new).pieces))
     defaults = _task(model) | ({} if "target_modules" in options else _usual_targets(model))
@@ -53,9 +53,9 @@ def lora_config(model: Any, base: Any, new: Any, **options: Any) -> Any:
 
 def _tables(model: Any) -> list[Any]:
     """The slots of the matrices that hold a row for each token. PEFT cannot train part of a bias."""
-    from tokexp.model import slots
+    from tokexp.model import tensors
 
-    return [slot for slot in slots.find(model) if slot.name == "weight" and slot.axis == 0]
+    return [slot for slot in tensors.find_slots(model) if slot.name == "weight" and slot.axis == 0]
 
 
 def _trained_rows(model: Any, tables: list[Any], new_ids: list[int]) -> dict[str, list[int]]:

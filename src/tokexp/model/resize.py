@@ -4,7 +4,7 @@ from numbers import Real
 from typing import Any, TypeVar
 
 from tokexp.errors import TokexpError, require, true_or_false, warn, whole_number
-from tokexp.model import identity, settings
+from tokexp.model import checks, settings
 from tokexp.model.assignments import Assignment, applied
 from tokexp.model.fit import sample
 from tokexp.model.rows import RowPlan, plan_rows
@@ -49,37 +49,38 @@ def resize_embeddings(
     The number of rows is rounded up to `multiple_of`. New tokens use up padding rows before any are added.
     """
     torch = require("torch", "model")
-    from tokexp.model import blueprint, limits, matrices
+    from tokexp.model import meta, tensors
 
     keep_tied = true_or_false("keep_tied", keep_tied)
     _check_init(init, corpus, effort, keep_tied)
     fit_tokens, multiple_of = whole_number("fit_tokens", fit_tokens), whole_number("multiple_of", multiple_of)
     if multiple_of > MAX_IDS:
         raise TokexpError(f"multiple_of must be at most {MAX_IDS:,}, such as 64, not {multiple_of:,}.")
-    matrices.require_model(model)
+    given, model = model, tensors.transformer_of(model)
     base, new = load(base), load(new)
-    identity.require_match(model, base, "base", whole=True)
-    plan = plan_rows(base, new, matrices.empty_rows(model, base.spec.added_by_id))
-    old_rows = matrices.row_count(model)
-    limits.require_workable(model, new, plan)
-    rows = matrices.new_row_count(model, plan, multiple_of)
+    checks.require_match(model, base, "base", whole=True)
+    plan = plan_rows(base, new, tensors.empty_rows(model, base.spec.added_by_id))
+    old_rows = settings.row_count(model)
+    checks.require_workable(model, new, plan)
+    rows = tensors.new_row_count(model, plan, multiple_of)
     changes = [
         *settings.moved_ids(model, base, plan.kept),
         *settings.new_roles(model, base, new, plan.kept),
         *settings.new_sizes(model, old_rows, rows, len(new)),
-        identity.stamp(model, base, new, plan.in_place),
+        checks.stamp(model, base, new, plan.in_place),
     ]
-    changes += blueprint.implied(model, changes)
+    changes += meta.derived_settings(model, changes)
+    base_copy = tensors.shared_copy(model)
     with torch.inference_mode(False):  # tensors made in that mode could never be trained
         if init in ("mean", "pieces") or not plan.pieces:
-            changes += matrices.resized(model, plan, rows, use_pieces=init != "mean", untie=False)
+            changes += tensors.resized(model, plan, rows, use_pieces=init != "mean", untie=False)
             with applied(changes):
-                pass
+                checks.require_same_outputs(base_copy, model, base, new, plan)
         elif init == "fit":
             _resize_and_fit(model, new, plan, rows, changes, corpus, fit_tokens)
         else:
             _resize_and_distill(model, new, plan, rows, changes, corpus, float(effort), keep_tied)
-    return model
+    return given
 
 
 def _check_init(init: Any, corpus: Any, effort: Any, keep_tied: bool) -> None:
@@ -102,16 +103,16 @@ def _check_init(init: Any, corpus: Any, effort: Any, keep_tied: bool) -> None:
 def _resize_and_fit(
     model: Any, new: Tokenizer, plan: RowPlan, rows: int, changes: list[Assignment], corpus: Any, budget: int
 ) -> None:
-    from tokexp.model import forward, matrices
+    from tokexp.model import forward, tensors
     from tokexp.model.fit import head, states
 
     _require_causal(model, "fit")
     length = min(_PASSAGE_TOKENS, forward.context_length(model) or _PASSAGE_TOKENS)
     text = sample.draw(new, plan.pieces, corpus, budget, length)
-    layer, was_tied, new_ids = model.get_output_embeddings(), matrices.is_tied(model), list(plan.pieces)
-    tensors = matrices.resized(model, plan, rows, use_pieces=True, untie=True)
+    layer, was_tied, new_ids = model.get_output_embeddings(), tensors.is_tied(model), list(plan.pieces)
+    resized = tensors.resized(model, plan, rows, use_pieces=True, untie=True)
     first_pieces = head.first_pieces(layer, plan)
-    with applied([*changes, *tensors, *settings.untied(model)]):
+    with applied([*changes, *resized]), applied(tensors.untied(model)):
         if was_tied:
             _warn_of_untying(model, "fit")
         read = states.read_states(model, text.read, new_ids, forward.start_id(model, new))
@@ -130,7 +131,7 @@ def _resize_and_distill(
     effort: float,
     keep_tied: bool,
 ) -> None:
-    from tokexp.model import matrices
+    from tokexp.model import tensors
     from tokexp.model.fit import distill, head
 
     _require_causal(model, "distill")
@@ -141,11 +142,11 @@ def _resize_and_distill(
         )
     text = distill.draw(model, new, plan, corpus, effort)
     table, layer, new_ids = model.get_input_embeddings(), model.get_output_embeddings(), list(plan.pieces)
-    unties = matrices.is_tied(model) and not keep_tied
-    tensors = matrices.resized(model, plan, rows, use_pieces=True, untie=unties)
+    unties = tensors.is_tied(model) and not keep_tied
+    resized = tensors.resized(model, plan, rows, use_pieces=True, untie=unties)
     # The old rows are taken now, since an edit may have removed some of the new tokens' pieces.
     old_table, first_pieces = table.weight.detach(), head.first_pieces(layer, plan)
-    with applied([*changes, *tensors, *(settings.untied(model) if unties else [])]):
+    with applied([*changes, *resized]), applied(tensors.untied(model) if unties else []):
         if unties:
             _warn_of_untying(model, "distill")
         inputs, outputs = distill.distilled_rows(model, old_table, first_pieces, new, plan, text, effort)

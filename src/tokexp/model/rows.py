@@ -1,6 +1,7 @@
 """Where each new row comes from. Tokens are matched by name and not by id, so any chain of edits works."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from tokexp.encoding import reference
@@ -18,6 +19,13 @@ class RowPlan(NamedTuple):
     old_size: int  # the base's ids, without any padding rows
     in_place: bool  # every old token keeps its id
     new_size: int  # the new tokenizer's ids
+    # New special tokens that take over an old one's role, and its exact row: new id to old id.
+    copies: Mapping[int, int] = MappingProxyType({})
+
+    @property
+    def keeps_ids(self) -> bool:
+        """Whether no kept token has moved."""
+        return all(old == new for old, new in self.kept.items())
 
 
 def plan_rows(base: Tokenizer, new: Tokenizer, untrained: Container[int] = ()) -> RowPlan:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tokexp.corpus import chunks, describe, documents
 from tokexp.corpus.sketch import Sketch, training_note
 from tokexp.errors import TokexpError, require, whole_number
-from tokexp.model import identity
+from tokexp.model import checks
 from tokexp.tokenizer import Tokenizer, load
 from tokexp.util.progress import progress
 from tokexp.util.report import Report
@@ -114,12 +114,12 @@ def bits_per_byte(
 
 def checked(model: Any, tok: Any, window: int | None) -> tuple[Tokenizer, int, int]:
     """Refuse what cannot be scored. Otherwise give the tokenizer, the window's size and the start token."""
-    from tokexp.model import forward, matrices
+    from tokexp.model import forward, tensors
 
-    matrices.require_model(model)
+    model = tensors.transformer_of(model)
     forward.require_language_model(model, "bits_per_byte")
     size, tok = _window_size(window, forward.context_length(model)), load(tok)
-    identity.require_match(model, tok, "tok", whole=False)
+    checks.require_match(model, tok, "tok", whole=False)
     return tok, size, forward.start_id(model, tok)
 
 

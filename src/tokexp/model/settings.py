@@ -158,10 +158,3 @@ def _settings(model: Any) -> Iterator[tuple[Any, str, Any]]:
 
 def _flat(value: Any) -> list[Any]:
     return [each for item in value for each in _flat(item)] if isinstance(value, list | tuple) else [value]
-
-
-def untied(model: Any) -> Iterator[Assignment]:
-    """What keeps `tie_weights`, `save_pretrained` and a reload from joining the head to the input again."""
-    yield Assignment(model.config, "tie_word_embeddings", False)
-    yield Assignment(model.config.get_text_config(), "tie_word_embeddings", False)
-    yield Assignment(model, "all_tied_weights_keys", {})

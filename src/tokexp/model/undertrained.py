@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokexp.errors import TokexpError
-from tokexp.model.ownership import require_own
+from tokexp.model.checks import require_own
 from tokexp.spec import RESERVED_NAME, Spec
 from tokexp.tokenizer import Tokenizer
 

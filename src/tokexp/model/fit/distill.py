@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokexp.model import forward, matrices
+from tokexp.model import forward, tensors
 from tokexp.model.fit import sample
 from tokexp.model.fit.course import Batch, Belief, Course, Memory, read
 from tokexp.model.fit.head import OutputRows, Targets, biases
@@ -60,7 +60,7 @@ def distilled_rows(
 
     `old_table` is its input table from before, and `first` has the old head's row for each first piece.
     """
-    new_ids, start, tied = list(plan.pieces), forward.start_id(model, tok), matrices.is_tied(model)
+    new_ids, start, tied = list(plan.pieces), forward.start_id(model, tok), tensors.is_tied(model)
     finish = read_states(model, [text.read[0][:8]], new_ids, start).finish
     head_start = model.get_output_embeddings().weight.detach()[new_ids].float()
     ordinary = [ids for ids, is_old in zip(text.read, text.is_old, strict=True) if not is_old]

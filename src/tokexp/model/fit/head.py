@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tokexp.model import matrices
+from tokexp.model import tensors
 from tokexp.model.fit.descent import Descent, SharedOffsets
 from tokexp.model.fit.sample import Sample, followers
 from tokexp.model.fit.states import Finish, States
@@ -146,7 +146,7 @@ def biases(head: Any, ids: Any) -> Any:
 
 def first_pieces(head: Any, plan: RowPlan) -> Any:
     """The old head's row for each new token's first piece, which the model predicted in its place."""
-    return matrices.means(head.weight.detach(), [ids[:1] for ids in plan.pieces.values()]).float()
+    return tensors.means(head.weight.detach(), [ids[:1] for ids in plan.pieces.values()]).float()
 
 
 def _whitening(hidden: Any) -> tuple[Any, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tokexp.model import forward, matrices
+from tokexp.model import forward, tensors
 from tokexp.model.fit.descent import Descent, SharedOffsets
 from tokexp.model.fit.reader import Reader
 from tokexp.model.fit.sample import Ids
@@ -52,7 +52,7 @@ class InputRows(nn.Module):
         spellings = list(plan.pieces.values())
         spelled = start.new_tensor([bool(pieces) for pieces in spellings])[:, None]
         last, first, next_to_last = (
-            matrices.means(old_table, [pieces[part][:1] for pieces in spellings]).float()
+            tensors.means(old_table, [pieces[part][:1] for pieces in spellings]).float()
             for part in (slice(-1, None), slice(None), slice(-2, None))
         )
         some_old = old_table[: plan.old_size : max(1, plan.old_size // 4_096)].float()
