@@ -61,6 +61,15 @@ def test_the_prose_is_aligned_and_only_for_examples():
     assert examples.prose("example:vi") == examples.prose("el") == examples.prose(["example:el"]) == []
 
 
+def test_paragraphs_and_code_have_their_documented_sizes():
+    paragraphs, code = examples.paragraphs(), examples.code()
+    assert (len(set(paragraphs)), len(set(code))) == (36, 32)
+    assert all(50 <= len(text.split()) <= 70 for text in paragraphs)
+    assert all(4 <= text.count("\n") <= 10 for text in code)
+    for snippet in code[:16]:
+        compile(snippet, "snippet", "exec")
+
+
 def test_a_toy_has_the_bytes_and_then_its_merges():
     assert examples.toy([("a", "n"), ("an", "a")]).encode("banana é") == [98, 256, 257, 32, 0xC3, 0xA9]
     with pytest.raises(TokexpError, match="can join only"):

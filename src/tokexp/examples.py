@@ -6,13 +6,16 @@ from dataclasses import replace
 from functools import cache
 from importlib import metadata, resources
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tokexp import bytemap
 from tokexp.errors import TokexpError, library_errors, require, shape_errors
 from tokexp.tokenizer import Tokenizer, load
 
-__all__ = ["languages", "prose", "sample", "sentence", "texts", "toy"]
+if TYPE_CHECKING:
+    from babel.messages import Message
+
+__all__ = ["code", "languages", "paragraphs", "prose", "sample", "sentence", "texts", "toy"]
 
 PREFIX = "example:"
 SAMPLES = ("drugs", "medical")
@@ -54,17 +57,27 @@ def sample(name: str) -> list[str]:
     """A model-written word list: "drugs" (generic drug names) or "medical" (terms, some of several words)."""
     if name not in SAMPLES:
         raise TokexpError(f"There is no word list {name!r}. Choose {' or '.join(map(repr, SAMPLES))}.")
-    return _shipped(name)
+    return _shipped(name).splitlines()
 
 
-def prose(corpus: Any) -> list[str]:
+def prose(corpus: object) -> list[str]:
     """Sixty model-written sentences in the language of an example, to test on text of another kind.
 
     They are aligned across "example:el", "example:en", "example:hi" and "example:tr". For any other corpus
     the list is empty.
     """
     has_some = isinstance(corpus, str) and corpus in _PROSE
-    return _shipped(f"prose.{corpus.removeprefix(PREFIX)}") if has_some else []
+    return _shipped(f"prose.{str(corpus).removeprefix(PREFIX)}").splitlines() if has_some else []
+
+
+def paragraphs() -> list[str]:
+    """Thirty-six model-written English paragraphs of many genres, to score a model on."""
+    return _shipped("paragraphs.en").splitlines()
+
+
+def code() -> list[str]:
+    """Thirty-two model-written snippets of code with their line breaks, half of them in Python."""
+    return _shipped("code").split("%%\n")
 
 
 def toy(merges: Iterable[tuple[str, str]]) -> Tokenizer:
@@ -87,7 +100,7 @@ def toy(merges: Iterable[tuple[str, str]]) -> Tokenizer:
     return Tokenizer(replace(load(built).spec, name="toy"))
 
 
-def sentence(corpus: Any, documents: Iterable[str]) -> str:
+def sentence(corpus: object, documents: Iterable[str]) -> str:
     """A text to show for `corpus`: the one of its `documents` nearest to a line long, or one of our own."""
     if isinstance(corpus, str) and corpus in _SENTENCES:
         return _SENTENCES[corpus]
@@ -100,8 +113,8 @@ def read(source: str) -> list[str]:
     return sample(name) if name in SAMPLES else texts(name)
 
 
-def _shipped(name: str) -> list[str]:
-    return (resources.files("tokexp") / "samples" / f"{name}.txt").read_text(encoding="utf-8").splitlines()
+def _shipped(name: str) -> str:
+    return (resources.files("tokexp") / "samples" / f"{name}.txt").read_text(encoding="utf-8")
 
 
 def _locales() -> Path:
@@ -129,7 +142,7 @@ def _messages(language: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(str.strip, found)))
 
 
-def _english(message: Any) -> Any:
+def _english(message: "Message") -> str | Iterable[str]:
     """Where a message's id is only a key, its English text is in a comment."""
     default = _DEFAULT.search(" ".join(message.auto_comments))
     return default[1] if default else message.id
