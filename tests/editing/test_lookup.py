@@ -250,7 +250,7 @@ def test_prune_takes_the_token_whose_loss_costs_least():
     new = tokexp.prune(old, ["ab ab abc abc ddd"], 1)
     assert [row.token for row in new.changes.rows] == ["▁abc"]
     assert "40.00%" in new.changes.notes[0]
-    with pytest.warns(TokexpWarning, match="Only 3 of the 8"):
+    with pytest.raises(TokexpError, match="Only 3 of the 8"):
         tokexp.prune(old, ["ab"], 8)
 
 

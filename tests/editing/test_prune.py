@@ -1,10 +1,12 @@
+import re
+import warnings
 from dataclasses import replace
 
 import pytest
 import sentencepiece
 import tokenizers
 from edit_checks import KINDS, assert_grew_soundly, assert_libraries_agree, dead_ids, sample, small
-from support import ROBERTA, TRICKY, byte_bpe, hub_file, loaded, train_sentencepiece
+from support import MBERT, ROBERTA, TRICKY, XLMR, byte_bpe, hub_file, loaded, train_sentencepiece
 
 import tokexp
 from tokexp.encoding import reference
@@ -13,6 +15,13 @@ from tokexp.formats import hf_json, sentencepiece_model
 
 def removed(tok):
     return [row.token for row in tok.changes.rows]
+
+
+def pruned_fully(base, corpus):
+    with pytest.raises(tokexp.TokexpError, match="of the 5,000 tokens can be removed") as error:
+        tokexp.prune(base, corpus, 5000)
+    with warnings.catch_warnings(action="ignore"):
+        return tokexp.prune(base, corpus, int(re.match(r"Only (\d+)", str(error.value))[1]))
 
 
 def test_leaves_go_first_and_pass_their_uses_to_their_operands():
@@ -40,10 +49,9 @@ def test_kept_tokens_keep_their_meaning_and_stay_reachable(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_asking_for_too_many_keeps_what_round_trips_need(kind):
+def test_the_most_that_n_tokens_can_remove_keeps_what_round_trips_need(kind):
     base = small(kind)
-    with pytest.warns(tokexp.TokexpWarning, match="of the 5,000 tokens could be removed"):
-        new = tokexp.prune(base, ["text"], 5000)
+    new = pruned_fully(base, ["text"])
     assert [each.content for each in new.spec.added] == [each.content for each in base.spec.added]
     assert new.decode_batch(new.encode_batch(TRICKY)) == base.decode_batch(base.encode_batch(TRICKY))
 
@@ -75,8 +83,7 @@ def test_sentencepiece_control_pieces_at_the_end_move():
 def test_a_character_goes_only_if_it_can_fall_back_to_bytes():
     text = ["ab ab é ü ü"]
     with_bytes = train_sentencepiece(text, byte_fallback=True)
-    with pytest.warns(tokexp.TokexpWarning, match="could be removed"):
-        new, bare = (tokexp.prune(base, text, 99) for base in (with_bytes, train_sentencepiece(text)))
+    new, bare = (pruned_fully(base, text) for base in (with_bytes, train_sentencepiece(text)))
     assert {"é", "ü"} <= set(removed(new)) and not {"a", "▁"} & set(removed(new))
     assert sentencepiece_model.to_processor(new.spec).encode_as_pieces("é") == ["▁", "<0xC3>", "<0xA9>"]
     assert not {"é", "ü"} & set(removed(bare))
@@ -114,10 +121,78 @@ def test_llama3_loses_no_reachable_token():
     assert pruned.encode("<|begin_of_text|>", allow_special=True) == [28_000]
 
 
-@pytest.mark.parametrize(("corpus", "n_tokens", "message"), [([], 1, "empty"), (["a"], -1, "n_tokens")])
-def test_bad_arguments(corpus, n_tokens, message):
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"corpus": [], "n_tokens": 1}, "empty"),
+        ({"n_tokens": -1}, "n_tokens"),
+        ({}, "either n_tokens"),
+        ({"n_tokens": 1, "size": 256}, "either n_tokens"),
+        ({"size": 258}, "has only 257 ids"),
+        ({"size": 255}, "cannot go below 256 ids"),
+    ],
+)
+def test_bad_arguments(arguments, message):
     with pytest.raises(tokexp.TokexpError, match=message):
-        tokexp.prune(byte_bpe(["a b"]), corpus, n_tokens)
+        tokexp.prune(byte_bpe(["a b"]), **{"corpus": ["a"]} | arguments)
+
+
+def with_greek(kind):
+    """Tokens for `ab`, `zz` and `αβ`, and for their letters, in a model without byte fallback."""
+    if kind == "wordpiece":
+        tokens = ["[UNK]", *"#abzαβ", *(f"##{each}" for each in "abzαβ"), "ab", "zz", "αβ"]
+        model = tokenizers.models.WordPiece({token: at for at, token in enumerate(tokens)}, unk_token="[UNK]")
+        library = tokenizers.Tokenizer(model)
+        library.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+        return tokexp.load(library)
+    tokens = ["<unk>", *"▁abzαβ", "ab", "zz", "αβ"]
+    model = tokenizers.models.Unigram([(token, -3.0) for token in tokens], 0)
+    if kind == "bpe":
+        vocab = {token: at for at, token in enumerate(tokens)}
+        model = tokenizers.models.BPE(vocab, [tuple(token) for token in tokens[-3:]], unk_token="<unk>")
+    library = tokenizers.Tokenizer(model)
+    library.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    library.decoder = tokenizers.decoders.Metaspace()
+    return tokexp.load(library)
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram", "wordpiece"])
+def test_by_size_unused_characters_go_after_unused_tokens_and_before_used_ones(kind):
+    base = with_greek(kind)
+    greek = {token for token in base.spec.tokens if token[-1] in "αβ"}
+    mild = tokexp.prune(base, ["ab"], size=len(base) - 2)
+    assert set(removed(mild)) == {"zz", "αβ"} and not mild.changes.details
+    size = len(base) - len(greek) - 1
+    new = tokexp.prune(base, ["ab"], size=size)
+    assert set(removed(new)) == {"zz", *greek} and "no longer be spelled: Greek." in new.changes.notes[-1]
+    assert hf_json.to_tokenizers(new.spec).encode("α").ids[-1] == 0
+    assert removed(tokexp.prune(base, ["ab"], size=size - 1))[-1] == "ab"
+    with pytest.raises(tokexp.TokexpError, match=f"cannot go below {size - 1} ids"):
+        tokexp.prune(base, ["ab"], size=size - 2)
+    with pytest.raises(tokexp.TokexpError, match=f"Only 3 of .* pass size={size}"):
+        tokexp.prune(base, ["ab"], len(base) - size)
+    assert "α" in tokexp.prune(base, ["abα"], size=size + 1).spec.vocab
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram", "wordpiece"])
+def test_the_languages_of_a_dict_count_equally(kind):
+    # Pooled, ab is used 20 times and zz 3 times. By share of its own language, zz is used more.
+    base, first, second = with_greek(kind), ["ab"] * 20 + ["a"] * 80, ["zz"] * 3
+    assert removed(tokexp.prune(base, first + second, 2))[-1] == "zz"
+    assert removed(tokexp.prune(base, {"one": first, "two": second}, 2))[-1] == "ab"
+
+
+@pytest.mark.parametrize("source", [XLMR, MBERT])
+def test_a_multilingual_vocabulary_comes_down_to_4000_with_its_words(source, tmp_path):
+    base, corpora = loaded(source), {"hi": sample("hi")[:500], "en": sample("en")[:500]}
+    new = tokexp.prune(base, corpora, size=4000)
+    library = tokenizers.Tokenizer.from_file(str(new.save(tmp_path / "out") / "tokenizer.json"))
+    assert library.get_vocab_size() == 4000
+    for text in corpora.values():
+        before = [[new.changes.id_map[old] for old in ids] for ids in base.encode_batch(text)]
+        assert [each.ids for each in library.encode_batch(text, add_special_tokens=False)] == before
+    lost = set(new.changes.details["lost_scripts"])
+    assert {"Han", "Thai"} <= lost and not {"Latin", "Devanagari"} & lost
 
 
 @pytest.mark.parametrize("kind", ["bytes", "characters", "wordpiece", "drops spaces"])

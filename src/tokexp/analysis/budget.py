@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from tokexp.corpus import CHUNK_CHARACTERS, chunks, describe, documents
 from tokexp.corpus.sketch import Sketch, training_note
+from tokexp.editing.core.corpora import by_language
 from tokexp.editing.training.history import History, truncated
-from tokexp.editing.training.syllabus import by_language
 from tokexp.encoding.encoder import Encoder
 from tokexp.encoding.unknowns import HARMLESS_SHARE, CharacterCounts, unknown_share
 from tokexp.errors import TokexpError, warn, whole_number

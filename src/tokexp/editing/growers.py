@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 
 from tokexp.counting.tally import Tally
-from tokexp.editing.core import leaves
+from tokexp.editing.bpe import prune as leaves
 from tokexp.editing.core.append import require_editable
 from tokexp.editing.core.draft import Draft
 from tokexp.editing.core.protection import Protection
-from tokexp.editing.core.removal import Needs
-from tokexp.editing.lookup import pruning, training
+from tokexp.editing.core.removal import PruneInputs
+from tokexp.editing.lookup import prune as pruning
+from tokexp.editing.lookup import training
 from tokexp.editing.lookup.draft import LookupDraft
 from tokexp.editing.training.continuation import Growth, continue_training
 from tokexp.editing.training.policy import Policy
@@ -39,7 +40,9 @@ class Grower(ABC):
         """A draft of `protection.spec` that can take any of the tokens `wanted`."""
 
     @abstractmethod
-    def cheapest(self, tok: Tokenizer, needs: Needs, n_tokens: int) -> tuple[Mapping[int, float], float]:
+    def cheapest(
+        self, tok: Tokenizer, needs: PruneInputs, n_tokens: int
+    ) -> tuple[Mapping[int, float], float]:
         """The ids that the texts need least, each with the tokens that its loss adds; and the texts' tokens.
 
         Any first few of the ids can go without the others, and no text becomes unknown.
@@ -62,7 +65,9 @@ class _ByMerges(Grower):
     def draft(self, protection: Protection, wanted: Iterable[str], as_terms: bool = False) -> Draft:
         return Draft(protection.spec, protection.forbidden)
 
-    def cheapest(self, tok: Tokenizer, needs: Needs, n_tokens: int) -> tuple[Mapping[int, float], float]:
+    def cheapest(
+        self, tok: Tokenizer, needs: PruneInputs, n_tokens: int
+    ) -> tuple[Mapping[int, float], float]:
         return leaves.cheapest(tok, needs, n_tokens)
 
 
@@ -82,8 +87,10 @@ class _ByLookup(Grower):
     def draft(self, protection: Protection, wanted: Iterable[str], as_terms: bool = False) -> Draft:
         return LookupDraft(protection, wanted, as_terms)
 
-    def cheapest(self, tok: Tokenizer, needs: Needs, n_tokens: int) -> tuple[Mapping[int, float], float]:
-        return pruning.cheapest(tok.spec, needs, n_tokens)
+    def cheapest(
+        self, tok: Tokenizer, needs: PruneInputs, n_tokens: int
+    ) -> tuple[Mapping[int, float], float]:
+        return pruning.cheapest(tok, needs, n_tokens)
 
 
 # By `Spec.kind`.

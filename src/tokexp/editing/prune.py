@@ -1,59 +1,110 @@
 """Removing the tokens that a corpus needs least."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable
 
 from tokexp.changes import Change, Changes
-from tokexp.corpus import describe, documents
+from tokexp.corpus import CorpusLike
 from tokexp.editing.core.cautions import cautions
-from tokexp.editing.core.removal import NEW_DECODER, Needs, Reading, removal_reason, with_parts_decoded
+from tokexp.editing.core.removal import NEW_DECODER, KeptText, PruneInputs, removal_reason, with_decoder
 from tokexp.editing.core.renumber import without
 from tokexp.editing.growers import grower_for
-from tokexp.errors import warn, whole_number
-from tokexp.tokenizer import Tokenizer, edited, load
+from tokexp.encoding.scripts import scripts_of
+from tokexp.encoding.unknowns import can_lose_text, lost_characters
+from tokexp.errors import TokexpError, plural, warn, whole_number
+from tokexp.spec import Spec
+from tokexp.tokenizer import Tokenizer, TokenizerLike, edited, load
+
+_MUCH_GROWTH = 0.1
 
 
-def prune(base: Any, corpus: Any, n_tokens: int) -> Tokenizer:
-    """Remove the `n_tokens` tokens whose loss lengthens `corpus` least, and renumber the rest.
+def prune(
+    base: TokenizerLike, corpus: CorpusLike, n_tokens: int | None = None, *, size: int | None = None
+) -> Tokenizer:
+    """Remove the tokens whose loss lengthens `corpus` least, and renumber the rest.
 
-    In BPE a token goes only after every token that is built from it, so none becomes unreachable. Bytes and
-    added tokens stay, and so does every character that BPE cannot spell in bytes. `.changes.id_map` maps each
-    kept token's old id to its new one. `base` is anything that `load` takes, and `corpus` is any corpus.
+        small = tokexp.prune("google-t5/t5-small", "example:en", size=8000)
 
-        small = tokexp.prune("google-t5/t5-small", "example:en", 10_000)
+    - `corpus`: any corpus, or a dict of them by language, which then count equally.
+    - `n_tokens`: how many tokens to remove. No text becomes unknown.
+    - `size`: how many ids to leave, in place of `n_tokens`. Characters that the corpus lacks go before any
+      token that it uses, and `.changes` says which scripts can no longer be spelled.
+
+    Bytes, printable ASCII and special tokens stay, and in BPE a token goes only after all that are built from
+    it. A number that cannot be met is an error.
+    `.changes.id_map` maps the old id of each kept token to its new.
     """
-    n_tokens = whole_number("n_tokens", n_tokens)
+    if (n_tokens is None) == (size is None):
+        raise TokexpError(
+            "prune needs either n_tokens, how many tokens to remove, or size, how many to keep."
+        )
     base = load(base)
-    grower, decodable = grower_for(base.spec, "prune"), with_parts_decoded(base.spec, "prune")
-    reading = Reading(documents(corpus))
-    costs, total = grower.cheapest(base, Needs(reading), n_tokens)
+    wanted = whole_number("n_tokens", n_tokens) if size is None else len(base) - whole_number("size", size)
+    if wanted < 0:
+        raise TokexpError(f"size is {size:,}, but {base.spec.name} has only {len(base):,} ids. Give less.")
+    grower, decodable = grower_for(base.spec, "prune"), with_decoder(base.spec, "prune")
+    text = KeptText(corpus, "corpus")
+    costs, total = grower.cheapest(base, PruneInputs(text, drops_characters=size is not None), wanted)
+    if len(costs) < wanted:
+        raise TokexpError(_too_many(base.spec, len(costs), n_tokens))
     spec, id_map = without(decodable, costs)
 
+    reasons = {index: removal_reason(cost, "the corpus") for index, cost in costs.items()}
+    rows = [
+        Change("removed", base.spec.tokens[index] or "", base.spec.token_text(index), index, reason)
+        for index, reason in reasons.items()
+    ]
+    lost = _newly_unknown(base.spec, spec, (row.text for row in rows))
+    scripts = [
+        name for name, _ in Counter(scripts_of(lost).values()).most_common() if name not in text.scripts
+    ]
+    growth = sum(costs.values()) / max(1, total)
     notes = [
-        f"The corpus grows by about {sum(costs.values()) / max(1, total):.2%}. Text unlike it, such as "
+        f"The corpus grows by about {growth:.2%}. Text unlike it, such as "
         "another language, may grow by far more.",
         "Ids have changed: resize_embeddings moves a model's rows to match.",
+        *[NEW_DECODER] * (decodable is not base.spec),
     ]
-    if decodable is not base.spec:
-        notes.append(NEW_DECODER)
+    if lost:
+        named = f" These scripts can no longer be spelled: {', '.join(scripts)}." if scripts else ""
+        notes.append(
+            f"The result has no token for {plural(len(lost), 'character')} that the corpus lacks.{named}"
+        )
     warnings = list(cautions(base, spec))
-    if len(costs) < n_tokens:
+    if size is None and growth > _MUCH_GROWTH and _is_mostly_characters(spec):
         warnings.append(
-            f"Only {len(costs):,} of the {n_tokens:,} tokens could be removed. The rest are bytes, single "
-            "characters and special tokens, or what those are built from.",
+            f"The corpus grows by {growth:.0%}, because most of the ids that are left are single characters. "
+            f"With size={len(spec.tokens)} in place of n_tokens, those that it lacks make room for its words."
         )
     for message in warnings:
         warn(message)
-    rows = tuple(
-        Change(
-            "removed",
-            base.id_to_token(index),
-            base.spec.token_text(index),
-            index,
-            removal_reason(cost, "the corpus"),
+    details = {"lost_scripts": scripts} if lost else {}
+    changes = Changes("prune", tuple(rows), (*warnings, *notes), id_map, details)
+    asked = {"n_tokens": wanted} if size is None else {"size": len(spec.tokens)}
+    return edited(base, spec, changes, corpus=text.description, **asked, trained_on=text.sketch.to_json())
+
+
+def _too_many(spec: Spec, removable: int, n_tokens: int | None) -> str:
+    left = len(spec.tokens) - removable
+    if n_tokens is None:
+        return (
+            f"{spec.name} cannot go below {left:,} ids: those are bytes, special tokens, printable ASCII and "
+            "the corpus's own characters. Raise size, to well above that if words are to stay whole."
         )
-        for index, cost in costs.items()
+    advice = "Lower n_tokens"
+    if can_lose_text(spec) and not spec.rules.byte_level:
+        advice += f", or pass size={max(len(spec.tokens) - n_tokens, 1)}, which may drop unused characters"
+    return (
+        f"Only {removable:,} of the {n_tokens:,} tokens can be removed from {spec.name}. The other {left:,} "
+        f"are bytes, single characters and special tokens, or what those are built from. {advice}."
     )
-    changes = Changes("prune", rows, (*warnings, *notes), id_map)
-    return edited(
-        base, spec, changes, corpus=describe(corpus), n_tokens=n_tokens, trained_on=reading.sketch.to_json()
-    )
+
+
+def _is_mostly_characters(spec: Spec) -> bool:
+    singles = sum(len(spec.token_text(index).strip()) == 1 for index in spec.vocab.values())
+    return can_lose_text(spec) and not spec.rules.byte_level and 2 * singles > len(spec.tokens)
+
+
+def _newly_unknown(base: Spec, new: Spec, removed: Iterable[str]) -> list[str]:
+    lost = lost_characters(new, sorted(set("".join(removed))))
+    return sorted({*lost} - {*lost_characters(base, lost)})

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tokexp.changes import Change, Changes
-from tokexp.corpus import describe, documents
+from tokexp.corpus import describe
 from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.splits import checked_split
 from tokexp.counting.tally import Tally
 from tokexp.editing.core.cautions import cautions
 from tokexp.editing.core.protection import Protected, Protection, read_protected
-from tokexp.editing.core.removal import NEW_DECODER, Needs, Reading, removal_reason, with_parts_decoded
+from tokexp.editing.core.removal import NEW_DECODER, KeptText, PruneInputs, removal_reason, with_decoder
 from tokexp.editing.core.renumber import renumbered, without
 from tokexp.editing.growers import Grower, grower_for
 from tokexp.editing.training.policy import checked_policy
@@ -65,18 +65,18 @@ def replace(
     """
     n_tokens = whole_number("n_tokens", n_tokens)
     split, base = checked_split(split, runtime), load(base)
-    grower, decodable = grower_for(base.spec, "replace"), with_parts_decoded(base.spec, "replace")
+    grower, decodable = grower_for(base.spec, "replace"), with_decoder(base.spec, "replace")
     policy = checked_policy(
         base.spec, min_frequency, max_length, scripts, exclude, mixed_fragments, max_digits, skip
     )
-    reading = Reading(documents(keep, name="keep"))
+    reading = KeptText(keep, "keep")
     untrained = {} if model is None else undertrained(base, model)
     protected = [] if protect is None else read_protected(encoder_of(base), protect)
     syllabus = prepared(PreTokenSplitter(base.spec, split, runtime), policy, corpus, parallel)
 
     spared = {index for _, batch in protected for index in np.unique(batch.ids).tolist()}
     counted = Tally.sum([language.words for language in syllabus.languages])
-    costs, _ = grower.cheapest(base, Needs(reading, counted, spared, untrained), n_tokens)
+    costs, _ = grower.cheapest(base, PruneInputs(reading, counted, spared, untrained), n_tokens)
     retired, done = _exchanged(grower, decodable, syllabus, protected, list(costs))
     spec, heirs = _in_retired_rows(done.grown.spec, retired)
 
@@ -102,7 +102,7 @@ def replace(
         Changes("replace", tuple(rows), tuple(notes), details=done.details),
         corpus=syllabus.description,
         n_tokens=n_tokens,
-        keep=describe(keep),
+        keep=reading.description,
         **syllabus.arguments(),
         protect=None if protect is None else describe(protect),
         model=None if model is None else type(model).__name__,

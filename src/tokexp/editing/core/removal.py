@@ -1,12 +1,15 @@
-"""What `prune` and `replace` share: the text that decides which tokens go, and what a removal needs."""
+"""What `prune` and `replace` share: the text that decides which tokens go, and the decoder they need."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple, TypeVar
 
-from tokexp.corpus import CHUNK_CHARACTERS, chunks
+from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, chunks, describe, documents
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.tally import Tally
+from tokexp.editing.core.corpora import by_language, equal_weights
 from tokexp.encoding import stages
+from tokexp.encoding.scripts import main_scripts
+from tokexp.encoding.unknowns import CharacterCounts
 from tokexp.errors import TokexpError
 from tokexp.formats import hf_rewrites
 from tokexp.spec import SPACE, Spec
@@ -14,49 +17,67 @@ from tokexp.util.progress import progress
 
 NEW_DECODER = "The base had no decoder. The result has one, so that a word's parts are joined again."
 
+Counted = TypeVar("Counted")
 
-class Needs(NamedTuple):
+
+class KeptText:
+    """The corpus, or dict of corpora, that should stay short. It is read once, and sketched on the way."""
+
+    def __init__(self, corpus: CorpusLike, argument: str) -> None:
+        corpora = by_language(corpus, argument) if isinstance(corpus, Mapping) else {"": corpus}
+        self.streams = {
+            name: documents(each, name=f"{argument}[{name!r}]" if name else argument)
+            for name, each in corpora.items()
+        }
+        self.description, self.sketch = ", ".join(map(describe, corpora.values())), Sketch()
+        self.scripts: set[str] = set()  # those that its languages are written in
+        self._sizes: dict[str, int] = {}
+
+    def count(self, counter: Callable[[Iterator[list[str]]], Counted]) -> list[tuple[Counted, float]]:
+        """What `counter` makes of each language's chunks of documents, with that language's weight."""
+        counts = [counter(self._chunks(name)) for name in self.streams]
+        return list(zip(counts, equal_weights(self._sizes).values(), strict=True))
+
+    def _chunks(self, name: str) -> Iterator[list[str]]:
+        characters = CharacterCounts()
+        with progress("Counting tokens", " documents", self.streams[name]) as texts:
+            for chunk in chunks(texts, CHUNK_CHARACTERS):
+                self.sketch |= Sketch.of(chunk)
+                characters.add(chunk)
+                yield chunk
+        counts = characters.to_dict()
+        self._sizes[name] = sum(counts.values())
+        self.scripts.update(main_scripts(counts))
+
+
+class PruneInputs(NamedTuple):
     """What decides which tokens a vocabulary can lose."""
 
-    chunks: Iterable[Sequence[str]]  # of documents, which should stay short
+    text: KeptText
     counted: Tally | None = None  # more such text
     spared: Collection[int] = ()  # ids that must stay
     unwanted: Collection[int] = ()  # ids that go first, unless a token that stays is built on them
+    drops_characters: bool = False  # whether characters that the text lacks may become unknown
 
 
-class Reading:
-    """Documents in chunks, which are sketched on their way past."""
-
-    def __init__(self, texts: Iterable[str]) -> None:
-        self._texts, self.sketch = texts, Sketch()
-
-    def __iter__(self) -> Iterator[list[str]]:
-        with progress("Counting tokens", " documents", self._texts) as texts:
-            for chunk in chunks(texts, CHUNK_CHARACTERS):
-                self.sketch |= Sketch.of(chunk)
-                yield chunk
+def is_essential(character: str) -> bool:
+    """Printable ASCII and the space keep their tokens, whatever the corpus holds."""
+    return character == SPACE or (character.isascii() and character.isprintable())
 
 
 def removal_reason(cost: float, texts: str) -> str:
     return f"{'rarely' if cost > 0 else 'never'} needed by {texts}"
 
 
-def with_parts_decoded(spec: Spec, edit: str) -> Spec:
-    """With no decoder, tokens are joined by spaces, so a broken word would come back in parts."""
+def with_decoder(spec: Spec, edit: str) -> Spec:
+    """With no decoder, tokens are joined by spaces, so a word that loses its token would decode in parts."""
     if spec.sentencepiece is not None or spec.pipeline.get("decoder"):
         return spec
-    keeps_spaces = spec.rules.byte_level or spec.rules.marks_word_starts or _has_token_for_space(spec)
-    if not keeps_spaces:
+    spaces = {space for space in (" ", SPACE) if space in spec.vocab}
+    has_space_token = not spaces.isdisjoint("".join(stages.pre_tokenize(spec, "a b")))
+    if not (spec.rules.byte_level or spec.rules.marks_word_starts or has_space_token):
         raise TokexpError(
-            f"{edit} cannot work on {spec.name}: it drops spaces and has no decoder, so nothing would tell a "
-            "broken word's parts from words. Train it with a Metaspace pre-tokenizer and decoder."
+            f"{edit} cannot work on {spec.name}: it drops spaces and has no decoder, so the parts of a word "
+            "would decode as separate words. Train it with a Metaspace pre-tokenizer and decoder."
         )
     return hf_rewrites.with_plain_decoder(spec)
-
-
-def _has_token_for_space(spec: Spec) -> bool:
-    return any(
-        space in piece and space in spec.vocab
-        for piece in stages.pre_tokenize(spec, "a b")
-        for space in (" ", SPACE)
-    )

@@ -12,13 +12,10 @@ from tokexp.counting.counts import Counts, as_counts
 from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.streaming import count_chunks
 from tokexp.counting.tally import Tally
+from tokexp.editing.core.corpora import by_language
 from tokexp.editing.training.policy import PRIVATE_FREQUENCY, Policy
 from tokexp.encoding.scripts import taught_scripts
 from tokexp.errors import TokexpError
-
-MAX_LANGUAGES = 500
-
-_SPLITS_OF_A_DATA_SET = {"train", "test", "validation"}
 
 
 class Language(NamedTuple):
@@ -115,22 +112,6 @@ def prepared(cutter: PreTokenSplitter, policy: Policy, corpus: Any, parallel: An
     )
     sketch = reduce(or_, (each.sketch for each in counts.values()))
     return Syllabus(cutter, policy, taught, languages, aligned, description, sketch)
-
-
-def by_language(corpora: Any, argument: str) -> dict[str, Any]:
-    """A user's dict from the name of a language to a corpus, checked."""
-    is_named = isinstance(corpora, Mapping) and all(isinstance(name, str) and name for name in corpora)
-    if not is_named or not 0 < len(corpora) <= MAX_LANGUAGES:
-        raise TokexpError(
-            f"{argument} must name 1 to {MAX_LANGUAGES} languages, as in "
-            f'{{"hi": "hindi.txt", "ta": "tamil.txt"}}, not {corpora!r:.80}.'
-        )
-    if "train" in corpora and corpora.keys() <= _SPLITS_OF_A_DATA_SET:
-        raise TokexpError(
-            f"{argument} has the keys {list(corpora)}, which look like the splits of a data set and not like "
-            "languages. Pass one of its values, such as ['train']."
-        )
-    return dict(corpora)
 
 
 def _opened(name: str, corpus: Any, policy: Policy) -> Any:

@@ -1,0 +1,1 @@
+"""Edits of BPE models: continued training, and pruning."""
