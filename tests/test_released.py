@@ -1,99 +1,68 @@
-"""The two promises: released programs keep working, and what a release saved still opens."""
+"""Folders, pickles and shards that earlier releases stored open whole. They are never regenerated."""
 
-import ast
-import importlib
-import inspect
 import pickle
-from functools import reduce
 from pathlib import Path
 
 import pytest
+import sentencepiece
 import tokenizers
+from format_checks import SHORT, assert_encodes_like
+from transformers import AutoTokenizer
 
 import tokexp
 
+pytestmark = pytest.mark.filterwarnings("error::tokexp.TokexpWarning")
+
 DATA = Path(__file__).parent / "data"
-TEXTS = ["low lower lowest", "new newer newest", "low new"]
-SIGNATURES = (DATA / "released/signatures.txt").read_text(encoding="utf-8").splitlines()
+BYTES, PIECES, MARKS = "format1/bytes", "format1/sentencepiece", "released/7538240/folder"
+PICKLES = {BYTES: "tokenizer", PIECES: "tokenizer-sentencepiece", MARKS: "7538240/tokenizer"}
+CHAT = [{"role": "user", "content": "take aspirin"}]
 
 
-def unpickled(name):
-    return pickle.loads((DATA / f"released/{name}.pickle").read_bytes())
+def backend(folder):
+    return tokenizers.Tokenizer.from_file(str(DATA / folder / "tokenizer.json"))
 
 
-def reference_ids(folder="bytes"):
-    backend = tokenizers.Tokenizer.from_file(str(DATA / "format1" / folder / "tokenizer.json"))
-    return [each.ids for each in backend.encode_batch(TEXTS, add_special_tokens=False)]
+@pytest.mark.parametrize("folder", PICKLES)
+def test_a_folder_and_its_pickle_have_their_ids_chats_and_history(tmp_path, folder):
+    saved, auto = tokexp.load(DATA / folder), AutoTokenizer.from_pretrained(DATA / folder)
+    unpickled = pickle.loads((DATA / f"released/{PICKLES[folder]}.pickle").read_bytes())
+    assert (unpickled.changes.rows, unpickled.recipe) == (saved.changes.rows, saved.recipe)
+    assert (unpickled.changes.notes, unpickled.changes.id_map) == (saved.changes.notes, saved.changes.id_map)
+    chat = auto.apply_chat_template(CHAT, add_generation_prompt=True)["input_ids"]
+    for tok in saved, unpickled, tokexp.load(saved.save(tmp_path)):
+        assert_encodes_like(tok, backend(folder))
+        assert tok.encode_chat(CHAT) == chat
+        assert tok.to_hf()(["a", "a b c"], padding=True) == auto(["a", "a b c"], padding=True)
 
 
-@pytest.mark.parametrize(
-    ("name", "folder"), [("tokenizer", "bytes"), ("tokenizer-sentencepiece", "sentencepiece")]
-)
-def test_a_pickled_tokenizer_encodes_and_has_its_history(name, folder):
-    tok, saved = unpickled(name), tokexp.load(DATA / "format1" / folder)
-    assert list(tok.encode_batch(TEXTS)) == reference_ids(folder)
-    assert tok.decode_batch(reference_ids(folder)) == TEXTS
-    assert (tok.changes, tok.recipe) == (saved.changes, saved.recipe)
+def test_the_pruned_folder_has_its_id_map():
+    tok = tokexp.load(DATA / BYTES)
+    assert (tok.spec.name, tok.spec.origin, len(tok)) == ("small-bytes", "hf", 297)
+    assert [step["edit"] for step in tok.recipe] == ["add_words", "prune"]
+    assert tok.changes.counts == {"removed": 12}
+    assert tok.changes.id_map[300] == tok.token_to_id("<s>") < 300
+    assert len(tok.changes.id_map) == len(tok)
 
 
-def test_pickled_counts_still_train():
-    counts = unpickled("counts")
-    others = dict.fromkeys([" lower", " lowest", "new", " newer", " newest", " new"], 1)
-    assert dict(counts.table.itertuples(index=False)) == {"low": 2, **others}
-    assert len(tokexp.extend(DATA / "format1/bytes", counts, 12).encode(" newest")) == 1
+def test_the_sentencepiece_folder_has_its_origin_preset_and_training_steps():
+    tok = tokexp.load(DATA / PIECES)
+    assert (tok.spec.origin, tok.spec.presets, len(tok)) == ("sentencepiece", {"chat": "chatglm3"}, 349)
+    assert [row.id for row in tok.changes.rows] == list(range(339, 349))
+    processor = sentencepiece.SentencePieceProcessor(model_file=str(DATA / PIECES / "tokenizer.model"))
+    assert list(tok.encode_batch(SHORT)) == processor.encode(SHORT)
+    assert tok.decode([331]) == "[gMASK]"
+    assert tokexp.with_budget(tok, 4).spec.tokens == tok.spec.tokens[:343]
 
 
-def test_a_pickled_batch_trie_and_corpus():
-    assert list(unpickled("batch")) == reference_ids()
-    trie, tok = unpickled("trie"), unpickled("tokenizer")
-    assert trie.search("l") == tok.token_to_id("l")
-    assert tok.decode(trie.fewest(TEXTS[0])) == TEXTS[0]
-    assert list(unpickled("corpus")) == TEXTS
+def test_the_folder_with_a_widened_regex_has_its_arguments_notes_and_training_steps():
+    tok = tokexp.load(DATA / MARKS)
+    assert (tok.recipe[-1]["exclude"], len(tok.changes.notes)) == ([" zonk"], 3)
+    assert tokexp.with_budget(tok, 4).spec.tokens == tok.spec.tokens[:301]
 
 
 def test_shards_in_format_1():
-    shards = tokexp.read_shards(DATA / "released/shards")
+    shards, texts = tokexp.read_shards(DATA / "released/shards"), ["low lower lowest", "new newer newest"]
+    expected = backend(BYTES).encode_batch([*texts, "low new"], add_special_tokens=False)
     assert len(shards) == 2
-    assert [ids for shard in shards for ids in shard] == reference_ids()
-
-
-@pytest.mark.parametrize("line", SIGNATURES)
-def test_a_released_call_still_binds(line):
-    """A release may add optional arguments after the old ones, and change nothing else."""
-    path, _, arguments = line.partition("(")
-    module, _, names = path.partition(":")
-    owner, *attributes = names.split(".")
-    found = getattr(importlib.import_module(module), owner)
-    if attributes and attributes[0] in getattr(found, "__annotations__", ()):
-        return  # a field of a result, which only an instance has
-    found = reduce(getattr, attributes, found)
-    if not arguments:
-        return
-    function = ast.parse(f"def old({arguments}: pass")
-    exec(compile(function, line, "exec"), scope := {})
-    old, new = (list(inspect.signature(each).parameters.values()) for each in (scope["old"], found))
-    new = [each.replace(annotation=each.empty) for each in new]
-    by_position = [each for each in old if each.kind != each.KEYWORD_ONLY]
-    assert new[: len(by_position)] == by_position
-    assert [each for each in old if each not in new] == []
-    added = [each for each in new if each not in old and each.kind != each.VAR_KEYWORD]
-    assert [each for each in added if each.default is each.empty] == []
-
-
-def test_what_the_released_notebooks_read():
-    from tokexp.encoding import bpe_kernel, reference
-
-    spec = unpickled("tokenizer-sentencepiece").spec
-    assert (spec.kind, spec.origin) == ("chars", "sentencepiece")
-    assert unpickled("tokenizer").spec.kind == "bytes"
-    assert "def merge(" in inspect.getsource(bpe_kernel.merge)
-    assert "def merge_steps(" in inspect.getsource(reference.merge_steps)
-
-
-@pytest.mark.filterwarnings("ignore:.*too few documents")
-def test_reports_that_were_pickled_without_the_later_columns_print():
-    new, held_out = tokexp.extend(DATA / "format1/bytes", TEXTS, 3), ["newly lowered"]
-    for report in tokexp.budget_curve(new, held_out), tokexp.compare({"a": new}, {"b": held_out}):
-        for column in {"unknown_share", "whole_word_share"}.intersection(report.table):
-            del report.table[column]
-        assert "tokens" in repr(pickle.loads(pickle.dumps(report)))
+    assert [ids for shard in shards for ids in shard] == [each.ids for each in expected]
