@@ -88,7 +88,7 @@ def save(
         stale += [name for name in old if not (keeps_templates and name.endswith(".jinja"))]
         notes = [each.describe(spec.name) for each in differences] + ([choice.loss] if choice.loss else [])
         notes += [note for runtime in runtimes_for(spec) for note in runtime.notes(trial)]
-        notes += model_config.disagreements(spec, recipe, config)
+        notes += model_config.findings(spec, recipe, config)
     for note in notes:
         warn(note)
     return target

@@ -13,7 +13,7 @@ from tokexp import TokexpError, TokexpWarning
 from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.encoding import patterns
 from tokexp.encoding.patterns import SplitRule
-from tokexp.formats import rank_regex
+from tokexp.formats import rank_file
 from tokexp.tokenizer import encoder_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokexp.TokexpWarning")
@@ -23,11 +23,11 @@ NAMED = {
     "qwen35": [QWEN35],
     "tekken": [TEKKEN],
     "o200k": [O200K],
-    "cl100k": [rank_regex.split_stage(CL100K)["pattern"]["Regex"]],
+    "cl100k": [rank_file.split_stage(CL100K)["pattern"]["Regex"]],
     "deepseek": DEEPSEEK_V3,
 }
 UNNAMED = {
-    "pairs of digits": [rank_regex.LLAMA3.replace("{1,3}", "{1,2}")],
+    "pairs of digits": [rank_file.LLAMA3.replace("{1,3}", "{1,2}")],
     "two stages": [r"\p{N}", r"\s?\p{L}+|\s?[^\s\p{L}]+|\s+"],
     "han apart": [r"[\p{Han}]+|" + O200K.replace(r"\p{Lo}\p{M}]", r"\p{Lo}\p{M}&&[^\p{Han}]]")],
 }
@@ -137,7 +137,7 @@ def _spaced():
 
 
 @pytest.mark.parametrize(
-    "base", [_spaced(), with_patterns([r"\p{M}+", rank_regex.GPT2]), with_patterns([r"\p{M}+|\P{M}+"])]
+    "base", [_spaced(), with_patterns([r"\p{M}+", rank_file.GPT2]), with_patterns([r"\p{M}+|\P{M}+"])]
 )
 def test_keep_advises_no_split_that_would_be_refused(base):
     with pytest.raises(TokexpError, match='Use split="keep"'):

@@ -8,7 +8,7 @@ from tokenizers import normalizers, pre_tokenizers
 
 import tokexp
 from tokexp import TokexpError, TokexpWarning
-from tokexp.formats import hf_stages, rank_regex
+from tokexp.formats import hf_stages, rank_file
 from tokexp.formats.hf_json import to_tokenizers
 from tokexp.tokenizer import encoder_of
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::tokexp.TokexpWarning")
 SHIP = {"split": "marks", "runtime": "llama.cpp"}
 TINY = tokexp.load(byte_bpe())
 # Merges stop at a|bc, so only ignore_merges gives "abc".
-LOOKED_UP = with_patterns([rank_regex.LLAMA3], ["b c"], ["abc"], ignore_merges=True)
+LOOKED_UP = with_patterns([rank_file.LLAMA3], ["b c"], ["abc"], ignore_merges=True)
 
 
 def regexes(tok):
@@ -35,7 +35,7 @@ def smollm():
 @pytest.mark.parametrize(
     ("base", "expected"),
     [
-        (with_patterns([rank_regex.LLAMA3.replace("{1,3}", "")]), [QWEN35]),
+        (with_patterns([rank_file.LLAMA3.replace("{1,3}", "")]), [QWEN35]),
         (smollm(), [QWEN35]),
         (with_patterns([TEKKEN]), [QWEN35]),
         (LOOKED_UP, DEEPSEEK_V3),

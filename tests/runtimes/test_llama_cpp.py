@@ -14,7 +14,7 @@ from support import GPT2, SMOLLM, TRICKY, byte_bpe, hub_file, loaded, texts, tra
 
 import tokexp
 from tokexp.deploy import check
-from tokexp.formats import rank_regex
+from tokexp.formats import rank_file
 from tokexp.runtimes.llama_cpp import LlamaCppRuntime, builtins
 
 pytest.importorskip("gguf")
@@ -97,10 +97,10 @@ def test_byte_level_obstacles():
         (spaced, "no space"),
         (byte_bpe(extra=["abc"], ignore_merges=True), "'abc'"),
         (trained(HINDI, r"\S+"), "knows none"),
-        (trained(HINDI, rank_regex.O200K), "combining marks"),
+        (trained(HINDI, rank_file.O200K), "combining marks"),
         (tokexp.extend(trained(["the cat"], QWEN2), HINDI, 40, split="marks"), "'qwen35'"),
     ]:
-        assert reason in builtins.obstacle(tokexp.load(source).spec)
+        assert reason in builtins.unsupported_reason(tokexp.load(source).spec)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_broken_program_gives_no_verdict_of_same_and_no_file(no_program, tmp_p
     assert not (tmp_path / "vocabulary.gguf").exists()
 
 
-@pytest.mark.parametrize("regex", [rank_regex.O200K, None], ids=["o200k", "marks"])
+@pytest.mark.parametrize("regex", [rank_file.O200K, None], ids=["o200k", "marks"])
 def test_a_run_shows_the_words_that_are_cut_at_their_marks(regex, tmp_path):
     program("llama-tokenize")
     tok = trained(HINDI, regex) if regex else tokexp.extend(trained(["a"], QWEN2), HINDI, 60, split="marks")

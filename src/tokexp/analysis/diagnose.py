@@ -17,7 +17,7 @@ from tokexp.editing.core.split_notes import LOW_CEILING, MANY_CUTS
 from tokexp.encoding import unknowns
 from tokexp.encoding.scripts import script_shares
 from tokexp.errors import TokexpError
-from tokexp.runtimes.llama_cpp.builtins import obstacle
+from tokexp.runtimes.llama_cpp.builtins import unsupported_reason
 from tokexp.spec import Spec
 from tokexp.tokenizer import load
 from tokexp.util.progress import progress
@@ -210,7 +210,7 @@ def _cutters(spec: Spec, runtime: str | None) -> tuple[dict[str, PreTokenSplitte
 
 def _caveat(spec: Spec, split: str) -> str:
     """One sentence, if llama.cpp would give other ids for what `split` makes of `spec`."""
-    if (fault := obstacle(recut(spec, split))) is None:
+    if (fault := unsupported_reason(recut(spec, split))) is None:
         return ""
     if _cutters(spec, "llama.cpp")[0]:
         return (

@@ -9,7 +9,7 @@ from tokexp.encoding.patterns import DEEPSEEK_STAGES, FAMILIES, SplitRule, rule_
 from tokexp.encoding.scripts import EVERY_SCRIPT, scripts_of
 from tokexp.errors import TokexpError
 from tokexp.formats import hf_rewrites, hf_stages
-from tokexp.runtimes.llama_cpp.builtins import obstacle
+from tokexp.runtimes.llama_cpp.builtins import unsupported_reason
 from tokexp.spec import Spec
 
 SPLITS = ("keep", "marks", "phrases")
@@ -115,12 +115,12 @@ def _for_llama_cpp(spec: Spec, split: str) -> Spec:
             f"No regex that llama.cpp has built in joins the words of chosen scripts, as {asked}. Use "
             'split="marks" on a base without phrases, or leave runtime out.'
         )
-    fault = obstacle(spec)
+    fault = unsupported_reason(spec)
     if fault is None and (split == "keep" or not spec.rules.byte_level or keeps_marks(spec)):
         return spec
     way_out = 'split="marks" adopts a pre-tokenizer that it does run.'
     adopted = _with_built_in(spec) if spec.rules.byte_level else spec
-    if remaining := obstacle(adopted):
+    if remaining := unsupported_reason(adopted):
         fault, way_out = remaining, "No split mends that, so leave runtime out or choose another base."
     elif split == "marks":
         return adopted

@@ -13,7 +13,6 @@ from tokexp.deploy.probing import probe_texts
 from tokexp.errors import TokexpError
 from tokexp.formats import files, hf_json, hub, model_config
 from tokexp.formats.sentencepiece_gaps import Gaps
-from tokexp.model import checks
 from tokexp.runtimes import runtimes_for
 from tokexp.runtimes.base import Trial, Verdict
 from tokexp.tokenizer import Tokenizer, encoder_of, load
@@ -98,6 +97,4 @@ def _config_file(model: Any) -> Path:
 def _model_notes(tok: Tokenizer, config: dict[str, Any]) -> list[str]:
     if not config:
         return ["The folder has no config.json. A model's can change what AutoTokenizer does: pass model=."]
-    record = config.get(checks.STAMP)
-    is_anothers = isinstance(record, dict) and not checks.is_stamp_of(record, tok)
-    return model_config.disagreements(tok.spec, tok.recipe, config, resized_for_another=is_anothers)
+    return model_config.findings(tok.spec, tok.recipe, config)

@@ -10,7 +10,6 @@ from typing import Any, Literal
 from tokexp.deploy.probing import probe_texts
 from tokexp.errors import TokexpError, require, true_or_false, warn
 from tokexp.formats import files, gguf_vocabulary, model_config
-from tokexp.model import checks
 from tokexp.runtimes.base import Trial
 from tokexp.runtimes.llama_cpp import builtins, converter, program, with_scores
 from tokexp.tokenizer import Tokenizer, encoder_of, load
@@ -70,7 +69,7 @@ def export_gguf(
     trial = Trial(tok.spec, encoder_of(tok), tok.recipe, probe_texts(tok), source, source / "config.json")
     trial = replace(trial, spec=with_scores(trial))
     spec, name = trial.spec, builtins.nearest_name(trial.spec)
-    if (obstacle := builtins.obstacle(spec)) or name is None:
+    if (obstacle := builtins.unsupported_reason(spec)) or name is None:
         raise TokexpError(f"No GGUF file was written for {spec.name}. {obstacle}")
     if checkout is not None:
         _check_model(tok, source)
@@ -120,21 +119,13 @@ def _check_model(tok: Tokenizer, folder: Path) -> None:
             f"{_REFUSED} {folder} has no model as config.json and safetensors (tokexp unpickles no weights). "
             "Save one there with save_pretrained, or leave llama_cpp out to write the vocabulary alone."
         )
-    remedy = "Run resize_embeddings and save the model there."
-    rows, stamp = config.get("vocab_size"), config.get(checks.STAMP)
-    if isinstance(rows, int) and rows < len(tok):
-        raise TokexpError(
-            f"{_REFUSED} the model in {folder} has {rows:,} rows for {len(tok):,} ids. {remedy}"
-        )
-    if isinstance(stamp, dict) and not checks.is_stamp_of(stamp, tok):
-        raise TokexpError(f"{_REFUSED} the model in {folder} was resized for another tokenizer. {remedy}")
-    if fault := converter.head_fault(folder / "config.json") or model_config.stale_rows(tok.recipe, config):
-        raise TokexpError(f"{_REFUSED} {fault}")
-    if stamp is None and tok.recipe and isinstance(rows, int) and rows > len(tok):
-        warn(
-            f"The model in {folder} has {rows:,} rows for {len(tok):,} ids, and no record of a resize. If "
-            f"it is still the base's model, its rows do not fit the edited tokenizer. {remedy}"
-        )
+    spec, recipe = tok.spec, tok.recipe
+    if problem := (
+        model_config.wrong_rows(spec, recipe, config)
+        or model_config.missing_rows(spec, config)
+        or model_config.dropped_head(config)
+    ):
+        raise TokexpError(f"{_REFUSED} {problem}")
 
 
 def _compared(trial: Trial, encoding: dict[str, Any]) -> program.Comparison:

@@ -10,7 +10,7 @@ from tokexp import chat
 from tokexp.changes import Change, Changes
 from tokexp.editing.special import check_new_names, name_warnings
 from tokexp.errors import TokexpError
-from tokexp.formats import hf_config, renaming
+from tokexp.formats import hf_config, hf_rewrites
 from tokexp.spec import RESERVED_NAME, USER_DEFINED, AddedToken, Spec
 from tokexp.tokenizer import Tokenizer, edited, load
 
@@ -39,7 +39,7 @@ def rename_special_tokens(base: Any, names: Mapping[str, str]) -> Tokenizer:
     roles = {
         key: name for key, name in hf_config.settings(spec).items() if isinstance(name, str) and name in names
     }
-    spec = renaming.renamed(replace(spec, config={**roles, **spec.config}), names)
+    spec = hf_rewrites.renamed(replace(spec, config={**roles, **spec.config}), names)
     spec = replace(spec, config=_with_templates_renamed(spec.config, base.spec, names))
     _check_chats(base, Tokenizer(spec), names)
     rows = tuple(Change("renamed", new, new, ids[old], f"it was {old}") for old, new in names.items())

@@ -11,7 +11,7 @@ from tokexp import bytemap
 from tokexp.changes import Change, Changes
 from tokexp.editing.core.cautions import LAST_BEFORE_TIMESTAMPS
 from tokexp.errors import TokexpError, warn, whole_number
-from tokexp.formats import hf_config, hf_rewrites, hf_stages, renaming
+from tokexp.formats import hf_config, hf_rewrites, hf_stages
 from tokexp.formats.sentencepiece_model import with_control_rows
 from tokexp.spec import MAX_IDS, MAX_TOKEN_CHARS, AddedToken, Spec
 from tokexp.tokenizer import Tokenizer, edited, load
@@ -40,7 +40,7 @@ def add_special_tokens(base: Any, names: Iterable[str] | Mapping[str, Any]) -> T
         )
     arguments = {"names": [row.token for row in rows]} | ({"roles": roles} if roles else {})
     return edited(
-        base, renaming.with_roles(spec, roles), Changes("add_special_tokens", rows, notes), **arguments
+        base, hf_rewrites.with_roles(spec, roles), Changes("add_special_tokens", rows, notes), **arguments
     )
 
 

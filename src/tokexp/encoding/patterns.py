@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from tokexp.errors import TokexpError
-from tokexp.formats import hf_rewrites, hf_stages, rank_regex
+from tokexp.formats import hf_rewrites, hf_stages, rank_file
 from tokexp.spec import Spec
 
 MAX_KEPT_WORDS = 1_000
@@ -16,19 +16,19 @@ MAX_KEPT_WORDS = 1_000
 _WORD = r"\p{L}[\p{L}\p{M}]*"
 _CONTRACTION, _LEAD = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_QWEN = rank_regex.LLAMA3.replace("{1,3}", "")
+_QWEN = rank_file.LLAMA3.replace("{1,3}", "")
 _CL100K = rf"'(?i:[sdmt]|ll|ve|re)|{_LEAD}+\p{{L}}+"
 
 # The patterns that have a jitted splitter, as a tokenizer.json spells them.
 FAMILIES = {
-    "gpt2": rank_regex.GPT2,
-    "llama3": rank_regex.LLAMA3,
+    "gpt2": rank_file.GPT2,
+    "llama3": rank_file.LLAMA3,
     "qwen": _QWEN,
     "qwen35": _QWEN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}"),
     "cl100k": _CL100K + r"+|(?>\p{N}{1,3})| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++\z|\s*[\r\n]|\s+(?!\S)|\s",
     "cl100k-2023": _CL100K + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+",
-    "o200k": rank_regex.O200K,
-    "tekken": rank_regex.O200K.replace(f"{_CONTRACTION}?", "").replace("{1,3}", ""),
+    "o200k": rank_file.O200K,
+    "tekken": rank_file.O200K.replace(f"{_CONTRACTION}?", "").replace("{1,3}", ""),
     # DeepSeek-V3's file holds the newline characters themselves, not their escapes.
     "deepseek": (
         r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""

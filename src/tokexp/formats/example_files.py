@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tokexp.errors import TokexpError
-from tokexp.formats import files, hf_stages, rank_file, rank_regex, sentencepiece_model, tekken
+from tokexp.formats import files, hf_stages, rank_file, sentencepiece_model, tekken
 from tokexp.spec import Spec
 
 _FILES = {
@@ -19,12 +19,12 @@ _FILES = {
 # In these lists `vision_:0-1` stands for vision_reserved_special_token_0 and _1.
 _LLAMA_SETTINGS = {
     "llama3": (
-        rank_regex.LLAMA3,
+        rank_file.LLAMA3,
         """begin_of_text end_of_text :0-1 finetune_right_pad_id step_id start_header_id end_header_id eom_id
         eot_id python_tag image :2-245""",
     ),
     "llama4": (
-        rank_regex.O200K,
+        rank_file.O200K,
         """begin_of_text end_of_text fim_prefix fim_middle fim_suffix header_start header_end eom eot step
         text_post_train_:0-5 python_start python_end finetune_right_pad text_post_train_:8-68 image_start
         image_end vision_:0-1 tile_x_separator tile_y_separator vision_:2-5 image vision_:6-6 patch

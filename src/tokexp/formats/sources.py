@@ -18,8 +18,7 @@ from tokexp.formats import (
     rank_file,
     sentencepiece_model,
     tekken,
-    vocab_merges,
-    vocab_txt,
+    vocab_files,
 )
 from tokexp.formats.manifest import Loaded
 from tokexp.util.memory import gc_paused
@@ -34,7 +33,7 @@ MAIN_FILES = (
     "*.tiktoken",
     tekken.NAME,
     "tekken?*.json",
-    vocab_txt.NAME,
+    "vocab.txt",
 )
 _FILE_SUFFIXES = (".json", ".model", ".txt", ".tiktoken", ".gguf")
 # Models whose classes in transformers shift or reorder the ids of their SentencePiece file.
@@ -160,9 +159,9 @@ def _read_file(path: Path, name: str, pattern: str | None) -> Loaded:
     if path.suffix.lower() == ".gguf" or files.starts_with(path, b"GGUF"):
         raise _gguf_refusal(path)
     data = files.read_bytes(path)
-    if vocab_txt.looks_like(path, data) and not rank_file.looks_like(data):
+    if vocab_files.looks_like_wordpiece(path, data) and not rank_file.looks_like(data):
         _refuse_pattern(pattern, path)
-        return Loaded(vocab_txt.read(data, path, name))
+        return Loaded(vocab_files.read_wordpiece(data, path, name))
     if rank_file.looks_like(data):
         if pattern is None:
             raise TokexpError(
@@ -195,7 +194,7 @@ def _read_json(content: dict[str, Any], path: Path, name: str) -> Loaded:
     if tekken.looks_like(content):
         return Loaded(tekken.from_dict(content, name, path))
     if path.name.endswith("vocab.json") or set(map(type, content.values())) == {int}:
-        return Loaded(vocab_merges.read(content, path, name))
+        return Loaded(vocab_files.read_bpe(content, path, name))
     if path.name != "tokenizer.json":  # the files beside it belong to some other tokenizer
         return Loaded(hf_json.from_dict(content, name, path))
     saved = manifest.read(path.parent)

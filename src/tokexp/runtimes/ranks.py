@@ -17,7 +17,7 @@ from tokexp import bytemap
 from tokexp.encoding import reference
 from tokexp.encoding.encoder import Encoder
 from tokexp.errors import TokexpError, library_errors, require
-from tokexp.formats import live_objects, rank_file, rank_regex
+from tokexp.formats import live_objects, rank_file
 from tokexp.formats.hf_stages import steps
 from tokexp.runtimes.base import Library, Runtime, Trial, Verdict, disagreement
 from tokexp.spec import RESULT, Spec
@@ -151,10 +151,10 @@ def missing_feature(spec: Spec) -> str | None:
 
 def _regex_conflict(spec: Spec, pattern: str) -> str | None:
     try:
-        theirs = rank_regex.split_stage(pattern)
+        theirs = rank_file.split_stage(pattern)
     except TokexpError as error:
         return str(error)
-    if theirs["pattern"]["Regex"] not in (pattern, rank_regex.GPT2):
+    if theirs["pattern"]["Regex"] not in (pattern, rank_file.GPT2):
         return "It reads the regex otherwise than tokenizers does."
     if theirs["invert"] and not any(step.get("invert") for step in steps(spec.pipeline["pre_tokenizer"])):
         return "It drops the text that the regex does not match."

@@ -22,7 +22,7 @@ class LlamaCppRuntime(Runtime):
         checkout = None if trial.checkout is None else converter.read_converter(trial.checkout)
         trial = replace(trial, spec=with_scores(trial))
         spec, name, recognised, stock_fault = trial.spec, builtins.nearest_name(trial.spec), None, None
-        obstacle, is_certain = builtins.obstacle(spec), builtins.known_obstacle(spec) is not None
+        obstacle, is_certain = builtins.unsupported_reason(spec), builtins.known_obstacle(spec) is not None
         if spec.kind == "bytes":
             recognised = checkout.recognise(trial) if checkout else None
             stock_fault = converter.byte_level_fault(trial, recognised)

@@ -8,7 +8,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from tokexp.encoding.reachability import unreachable
-from tokexp.formats import hf_stages, rank_regex
+from tokexp.formats import hf_stages, rank_file
 from tokexp.formats.gguf_vocabulary import BY_MERGES, BY_SCORES, token_texts
 from tokexp.spec import SPACE, UNUSED, Spec
 
@@ -20,7 +20,7 @@ class BuiltIn(NamedTuple):
     ignore_merges: bool = False
 
 
-_QWEN2 = rank_regex.LLAMA3.replace(r"\p{N}{1,3}", r"\p{N}")
+_QWEN2 = rank_file.LLAMA3.replace(r"\p{N}{1,3}", r"\p{N}")
 _QWEN35 = _QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 _DEEPSEEK_V3 = (
     r"\p{N}{1,3}",
@@ -29,10 +29,10 @@ _DEEPSEEK_V3 = (
     r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 )
 BUILT_IN = {
-    "gpt-2": BuiltIn((rank_regex.GPT2,)),
-    "smollm": BuiltIn((r"\p{N}", rank_regex.GPT2)),
-    "llama-bpe": BuiltIn((rank_regex.LLAMA3,), ignore_merges=True),
-    "dbrx": BuiltIn((rank_regex.LLAMA3,)),
+    "gpt-2": BuiltIn((rank_file.GPT2,)),
+    "smollm": BuiltIn((r"\p{N}", rank_file.GPT2)),
+    "llama-bpe": BuiltIn((rank_file.LLAMA3,), ignore_merges=True),
+    "dbrx": BuiltIn((rank_file.LLAMA3,)),
     "qwen2": BuiltIn((_QWEN2,)),
     "qwen35": BuiltIn((_QWEN35,)),
     "deepseek-v3": BuiltIn(_DEEPSEEK_V3),
@@ -51,7 +51,7 @@ _ALIASES = {
     "deepseek-v3": "hunyuan-dense",
 }
 # The regex of o200k and of Tekken starts so. Their built-in copies leave the marks out of a word.
-_CASED_WORDS = rank_regex.O200K[: rank_regex.O200K.index("+")]
+_CASED_WORDS = rank_file.O200K[: rank_file.O200K.index("+")]
 _MARKS = r"\p{L}[\p{L}\p{M}]*"  # a word under split="marks" and split="phrases"
 
 
@@ -72,7 +72,7 @@ def same_rules(other: str, name: str) -> bool:
     return other == name or other in _ALIASES.get(name, "").split()
 
 
-def obstacle(spec: Spec) -> str | None:
+def unsupported_reason(spec: Spec) -> str | None:
     """One sentence on why llama.cpp cannot give this tokenizer's ids, or None. Nothing is run."""
     if fault := known_obstacle(spec):
         return fault
@@ -198,7 +198,7 @@ def _regexes(spec: Spec) -> tuple[str, ...]:
     *earlier, byte_level = stages
     regexes = [_regex(stage) for stage in earlier]
     if byte_level.get("use_regex", True):
-        regexes.append(rank_regex.GPT2)
+        regexes.append(rank_file.GPT2)
     return tuple(regexes) if all(regexes) and not byte_level.get("add_prefix_space", True) else ()
 
 
@@ -211,6 +211,6 @@ def _regex(stage: hf_stages.Stage) -> str:
     regex = stage["pattern"].get("Regex", "").replace("\r", r"\r").replace("\n", r"\n")
     regex = re.sub(r"\\x\{([3-9][0-9a-fA-F]{3})\}", lambda found: chr(int(found[1], 16)), regex)
     # Dropping what a regex misses is the same as keeping it, if the regex misses nothing.
-    drops_nothing = regex in (rank_regex.GPT2, rank_regex.LLAMA3, _QWEN2, _QWEN35) or _CASED_WORDS in regex
+    drops_nothing = regex in (rank_file.GPT2, rank_file.LLAMA3, _QWEN2, _QWEN35) or _CASED_WORDS in regex
     removes = (stage["behavior"], stage["invert"]) == ("Removed", True)
     return regex if stage["behavior"] == "Isolated" or (removes and drops_nothing) else ""
