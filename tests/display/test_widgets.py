@@ -50,4 +50,4 @@ def test_the_budget_slider():
     slider, shown = view.widget().children
     slider.value = 2
     assert rows(shown.value) == {"base": list("abcd"), "2 new": ["abc", "d"]}
-    assert "2 new tokens save 40.0%, and 1 of them are rare" in shown.value
+    assert "With 2 new tokens, 1 of them rare, the saving is 40.0%" in shown.value

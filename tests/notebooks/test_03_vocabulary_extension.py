@@ -31,8 +31,8 @@ def test_the_summary_describes_the_saved_tokenizer(tmp_path):
     assert "<progress" not in text and "PyTorch" not in text
     assert not any(WIDGET in output.get("data", {}) for output in outputs(notebook))
 
-    assert "now in " + str(folder / "earlier" / "1") in text
-    kept = tokenizers.Tokenizer.from_file(str(folder / "earlier" / "1" / "tokenizer.json"))
+    assert "now in " + str(tmp_path / "out.earlier-1") in text
+    kept = tokenizers.Tokenizer.from_file(str(tmp_path / "out.earlier-1" / "tokenizer.json"))
     assert kept.encode(sample("el")[0]).ids == first.encode(sample("el")[0]) != new.encode(sample("el")[0])
 
 

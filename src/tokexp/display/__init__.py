@@ -1,6 +1,7 @@
 """Views for notebooks, each of which also prints as plain text, and plots in tokexp's style."""
 
-from tokexp.display.notebook import keep_earlier, show_warnings, source
+from tokexp.display.earlier import keep_earlier
+from tokexp.display.notebook import show_warnings, source
 from tokexp.display.timing import speeds
 from tokexp.display.views import View, merge_tree, say, table, tokens
 from tokexp.display.widgets import budget_slider, merge_stepper

@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tokexp.corpus import documents
+from tokexp.corpus import CorpusLike, documents
 from tokexp.display.timing_kernel import merge_each
 from tokexp.encoding import reference, stages
 from tokexp.encoding.batch import TokenBatch
@@ -20,7 +19,7 @@ from tokexp.encoding.fast.backend import runs_on_kernel
 from tokexp.encoding.fast.lane_kernel import FEW
 from tokexp.errors import TokexpError
 from tokexp.spec import Spec
-from tokexp.tokenizer import load
+from tokexp.tokenizer import TokenizerLike, load
 from tokexp.util.report import Report
 
 _MAX_DOCUMENTS, _MAX_CHARS = 2_000, 500  # the reference is quadratic
@@ -34,32 +33,28 @@ class Speeds(Report):
     table: pd.DataFrame
     pieces: int
     distinct: int
-    long: int | None  # pieces that do not fit a lane; None where the engine cuts them further
-    agreeing: int  # pieces that the kernel merges as the reference does
+    long: int | None  # pre-tokens too long to merge in a batch; None where the engine splits them further
+    agreeing: int  # pre-tokens that the kernel merges as the reference does
 
     def _headline(self) -> str:
         return f"The kernel and the reference agree on {self.agreeing:,} of {self.pieces:,} pre-tokens"
 
     def _notes(self) -> list[str]:
         pieces = (
-            "The engine cuts this tokenizer's pre-tokens further, wherever no merge reaches across."
+            "The engine splits this tokenizer's pre-tokens further, wherever no merge reaches across."
             if self.long is None
-            else f"{self.distinct:,} of them are distinct, and {self.long:,} have more than {FEW} symbols."
+            else f"Distinct pre-tokens: {self.distinct:,}. Longer than {FEW} symbols: {self.long:,}."
         )
         return [f"{pieces} The times are for one thread, and the best of {_ROUNDS}."]
 
     def _shown(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            {
-                "way": self.table["way"],
-                "work timed": self.table["work"],
-                "MB/s": self.table["mb_per_second"].map("{:,.1f}".format),
-                "against the reference": self.table["speedup"].map("{:,.0f}×".format),
-            }
-        )
+        shown = self.table[["way", "work"]].rename(columns={"work": "work timed"})
+        shown["MB/s"] = self.table["mb_per_second"].map("{:,.1f}".format)
+        shown["against the reference"] = self.table["speedup"].map("{:,.0f}×".format)
+        return shown
 
 
-def speeds(tok: Any, corpus: Any) -> Speeds:
+def speeds(tok: TokenizerLike, corpus: CorpusLike) -> Speeds:
     """Time each way to run a tokenizer's merges, on the first 500 characters of up to 2,000 documents."""
     spec = load(tok).spec
     if not runs_on_kernel(spec):
@@ -84,7 +79,7 @@ def speeds(tok: Any, corpus: Any) -> Speeds:
     return Speeds(table, len(pieces), len(set(pieces)), long, agreeing)
 
 
-def _best(work: Callable[[], Any], rounds: int = _ROUNDS) -> float:
+def _best(work: Callable[[], object], rounds: int = _ROUNDS) -> float:
     """The shortest time, which leaves out compiling and most of what else the machine was doing."""
     best = math.inf
     for _ in range(rounds):

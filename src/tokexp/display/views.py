@@ -1,21 +1,22 @@
 """Tokens side by side, merge trees, tables and computed sentences."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import pandas as pd
 
 from tokexp.analysis.usage import new_ids
 from tokexp.encoding import reference, stages
 from tokexp.encoding.fast.backend import runs_on_kernel
-from tokexp.errors import TokexpError
+from tokexp.errors import TokexpError, plural
 from tokexp.spec import Spec
-from tokexp.tokenizer import Tokenizer, load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 from tokexp.util import html
 from tokexp.util.html import readable
 
 MAX_TREE_CHARS = 200
+Tokenizers: TypeAlias = "TokenizerLike | Sequence[TokenizerLike] | Mapping[str, TokenizerLike]"
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +38,7 @@ def say(text: str) -> View:
     return View(str(text), html.aside(str(text), "#56b4e9"))
 
 
-def table(frame: pd.DataFrame, formats: Mapping[Any, str] | None = None) -> View:
+def table(frame: pd.DataFrame, formats: Mapping[str, str] | None = None) -> View:
     """The top of a DataFrame with its cells as plain text, and the spaces around a token made visible.
 
     `formats` gives columns a template, as in `{"saving": "{:.1%}"}`. Missing values stay blank.
@@ -60,8 +61,8 @@ def table(frame: pd.DataFrame, formats: Mapping[Any, str] | None = None) -> View
     return View(text, html.block(html.frame(shown)))
 
 
-def tokens(tokenizers: Any, text: str, *, allow_special: bool = False) -> View:
-    """A text as one tokenizer cuts it, or as each of a list or a dict by name does. Hovering shows the ids.
+def tokens(tokenizers: Tokenizers, text: str, *, allow_special: bool = False) -> View:
+    """A text's tokens under one tokenizer, or under each of a list or a dict. Hovering shows the ids.
 
     Orange, underlined tokens are new: the first tokenizer lacks them, or, in its own row, its last edit
     added them.
@@ -76,13 +77,13 @@ def tokens(tokenizers: Any, text: str, *, allow_special: bool = False) -> View:
         new = _last_added(tok) if tok is first else set(new_ids(tok.spec, first.spec).tolist())
         pieces = list(map(tok.token_bytes, ids))
         n_new = sum(token_id in new for token_id in ids)
-        count = f"{len(ids):,} token{'s' * (len(ids) != 1)}" + (f", {n_new:,} new" if n_new else "")
+        count = plural(len(ids), "token") + (f", {n_new:,} new" if n_new else "")
         lines.append(f"{name} ({count}): {'|'.join(map(readable, pieces[: html.MAX_TOKENS]))}")
         rows[name] = (count, html.token_spans(pieces, ids, new))
     return View("\n".join(lines), html.labelled_rows(rows))
 
 
-def _named(tokenizers: Any) -> dict[str, Tokenizer]:
+def _named(tokenizers: Tokenizers) -> dict[str, Tokenizer]:
     if isinstance(tokenizers, Mapping):
         return {str(name): load(source) for name, source in tokenizers.items()}
     if not isinstance(tokenizers, list | tuple):
@@ -100,11 +101,11 @@ def _last_added(tok: Tokenizer) -> set[int]:
     return {row.id for row in tok.changes.rows if row.action == "added" and row.id is not None}
 
 
-def merge_tree(tok: Any, word: str, *, base: Any = None) -> View:
+def merge_tree(tok: TokenizerLike, word: str, *, base: "TokenizerLike | None" = None) -> View:
     """How merges build `word`: its tokens on top, and under each the pair that it was joined from.
 
-    A number gives each merge's turn. Tokens that `base` lacks are marked; without `base`, those that the
-    last edit added. Mind the leading space that a word has in mid-sentence.
+    Numbers give the order of the merges. Tokens that `base` lacks are marked; without `base`, those that the
+    last edit added. In mid-sentence a word starts with a space.
     """
     tok = load(tok)
     spec = tok.spec

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tokexp.analysis.budget import budget_curve
+from tokexp.corpus import CorpusLike
 from tokexp.display.views import View, say, tokens
 from tokexp.editing.budgets import with_budget
 from tokexp.editing.training.history import History, truncated
 from tokexp.encoding.trace import Row, Trace, as_html, as_text, rows_of
-from tokexp.errors import TokexpError
-from tokexp.tokenizer import Tokenizer, load
+from tokexp.errors import TokexpError, plural
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 from tokexp.util import html
 from tokexp.util.progress import is_attended
+
+if TYPE_CHECKING:
+    from ipywidgets import Widget
 
 MAX_STEPPED_CHARS = 200
 
@@ -24,15 +28,15 @@ MAX_STEPPED_CHARS = 200
 class Control(View):
     """A view that also has a widget. A saved page that cannot show the widget shows the view."""
 
-    widget: Callable[[], Any]
+    widget: Callable[[], "Widget"]
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+    def _repr_mimebundle_(self, **options: object) -> dict[str, object]:
         if not is_attended() or find_spec("ipywidgets") is None:
             return {}
         return {**self.widget()._repr_mimebundle_(), "text/plain": self.text, "text/html": self.html}
 
 
-def merge_stepper(tok: Any, text: str) -> Control:
+def merge_stepper(tok: TokenizerLike, text: str) -> Control:
     """A box to type a text in, and a slider that steps through its merges. Its plain view has every step."""
     tok = load(tok)
     rows = _whole_text_rows(tok, text)
@@ -70,13 +74,13 @@ def _in_order_of_priority(trace: Trace) -> Iterator[Row]:
     yield joined("ids", ", ".join(map(str, trace.ids)), [rows[-1] for rows in pieces])
 
 
-def _stepper(tok: Tokenizer, text: str) -> Any:
+def _stepper(tok: Tokenizer, text: str) -> "Widget":
     import ipywidgets
 
     box = ipywidgets.Text(text, description="text", layout={"width": "40em", "max_width": "95%"})
     slider, shown = ipywidgets.IntSlider(description="step", layout=box.layout), ipywidgets.HTML()
 
-    def draw(change: Any = None) -> None:
+    def draw(change: object = None) -> None:
         try:
             rows = _whole_text_rows(tok, box.value)
         except TokexpError as error:  # a widget's handler has no cell to raise it in
@@ -91,8 +95,8 @@ def _stepper(tok: Tokenizer, text: str) -> Any:
     return ipywidgets.VBox([box, slider, shown])
 
 
-def budget_slider(tok: Any, corpus: Any, text: str) -> Control:
-    """A slider over the budgets of a run of `extend`: how each cuts `text`, and what it saves on `corpus`.
+def budget_slider(tok: TokenizerLike, corpus: CorpusLike, text: str) -> Control:
+    """A slider over the budgets of a run of `extend`: the tokens of `text`, and the saving on `corpus`.
 
     Its plain view has `text` under every other budget.
     """
@@ -104,7 +108,7 @@ def budget_slider(tok: Any, corpus: Any, text: str) -> Control:
     @lru_cache(maxsize=len(sizes))
     def at(size: int) -> str:
         saving, rare = curve["saving"][size], curve["rare"][size]
-        verdict = say(f"{size:,} new tokens save {saving:.1%}, and {rare:,} of them are rare.")
+        verdict = say(f"With {plural(size, 'new token')}, {rare:,} of them rare, the saving is {saving:.1%}.")
         return tokens({"base": base, f"{size:,} new": with_budget(tok, size)}, text).html + verdict.html
 
     some = {f"{size:,} new": with_budget(tok, size) for size in sizes[::-2][::-1]}
@@ -112,7 +116,7 @@ def budget_slider(tok: Any, corpus: Any, text: str) -> Control:
     return Control(plain.text, plain.html, partial(_slider, sizes, at))
 
 
-def _slider(sizes: list[int], markup: Callable[[int], str]) -> Any:
+def _slider(sizes: list[int], markup: Callable[[int], str]) -> "Widget":
     import ipywidgets
 
     slider = ipywidgets.SelectionSlider(options=sizes, description="budget", continuous_update=False)
