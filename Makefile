@@ -18,8 +18,8 @@ test: .venv/.has-test
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadfile
 
-# After `make llama.cpp`, the notebooks convert a model and run it there.
-lab notebooks: export PATH := $(PATH):$(CURDIR)/$(LLAMA_CPP)/programs/bin
+# Lab's terminal finds papermill. After `make llama.cpp`, the notebooks convert a model and run it there.
+lab notebooks: export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/$(LLAMA_CPP)/programs/bin
 lab notebooks: export TOKEXP_LLAMA_CPP ?= $(abspath $(wildcard $(LLAMA_CPP)/checkout))
 
 lab: .venv/.has-lab
@@ -54,7 +54,7 @@ $(LLAMA_CPP)/.has-converter: | $(BIN)/pip
 	touch $@
 
 NEEDS_demo := --quiet -e '.[examples]' ipykernel ipywidgets papermill
-NEEDS_lab := -e '.[examples,notebooks,gguf,hub]'
+NEEDS_lab := -e '.[examples,notebooks,model,gguf,hub]' sentence-transformers
 NEEDS_test := -e '.[examples,notebooks,train,gguf,hub,distributed,dev]'
 NEEDS_bench := -e '.[examples,bench]'
 

@@ -77,6 +77,15 @@ def test_papermill_knows_every_parameter(path):
     assert list(papermill.inspect_notebook(path)) == [line.targets[0].id for line in ast.parse(source).body]
 
 
+def test_the_lab_gives_headings_the_anchors_of_github_and_saves_a_page_without_them(tmp_path):
+    contents = CONFIG.ServerApp.contents_manager_class(root_dir=str(tmp_path))
+    (tmp_path / "a.md").write_text(page := "# Splits\n\n## For `llama.cpp`\n\n```python\n# code\n```\n")
+    opened = asyncio.run(contents.get("a.md"))
+    assert re.findall(r'<a id="(.*?)"', opened["content"]) == ["for-llamacpp"]
+    asyncio.run(contents.save(opened, "a.md"))
+    assert (tmp_path / "a.md").read_text() == page
+
+
 def test_the_lab_saves_a_widgets_plain_view_and_opens_a_notebook_as_its_kernel_would_leave_it(tmp_path):
     contents = CONFIG.ServerApp.contents_manager_class(root_dir=str(tmp_path))
     contents.notary = NotebookNotary(db_file=":memory:", secret=b"test")
