@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python>=3.11
   - babel>=2.16
+  - filelock>=3.24
   - huggingface_hub>=1.3
   - ipykernel>=6.29
   - ipywidgets>=8.1

@@ -6,7 +6,6 @@ import pytest
 from edit_checks import assert_grew_soundly, sample, small
 from published import CL100K, DEEPSEEK_V3, O200K, QWEN35, TEKKEN, pieces, with_patterns
 from support import TRICKY, byte_bpe
-from tokenizers import pre_tokenizers
 
 import tokexp
 from tokexp import TokexpError, TokexpWarning
@@ -130,14 +129,8 @@ def test_a_script_without_a_name_is_lifted_too():
     assert len(tokexp.extend(TINY, [kharoshthi], 9, split="marks").encode(kharoshthi)) == 1
 
 
-def _spaced():
-    base = byte_bpe()
-    base.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
-    return tokexp.load(base)
-
-
 @pytest.mark.parametrize(
-    "base", [_spaced(), with_patterns([r"\p{M}+", rank_file.GPT2]), with_patterns([r"\p{M}+|\P{M}+"])]
+    "base", [with_patterns([r"\p{M}+", rank_file.GPT2]), with_patterns([r"\p{M}+|\P{M}+"])]
 )
 def test_keep_advises_no_split_that_would_be_refused(base):
     with pytest.raises(TokexpError, match='Use split="keep"'):

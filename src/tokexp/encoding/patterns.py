@@ -1,6 +1,6 @@
-r"""Splitting regexes: those that tokexp knows by name, and how any of them is lifted to `marks` or `phrases`.
+r"""Splitting regexes: those that tokexp knows by name, and how one is widened for `marks` or `phrases`.
 
-Every pattern is lifted the same way. Its first run of letters, such as `\p{L}+`, becomes a choice between a
+Every regex is widened in one way. Its first run of letters, such as `\p{L}+`, becomes a choice between a
 phrase, a whole word, and that run as it was. The rest of the pattern is not touched.
 """
 
@@ -82,7 +82,7 @@ def script_class(scripts: tuple[str, ...]) -> str:
 
 
 def _choices(rule: SplitRule) -> list[str]:
-    """What a lifted rule tries before the family's own run of letters."""
+    """What a widened rule tries before the family's own run of letters."""
     guard = f"(?!{script_class(rule.kept_scripts)})" if rule.kept_scripts else ""
     if rule.kept_words:  # letters and marks only, so nothing in them needs escaping
         guard += f"(?!(?:{'|'.join(rule.kept_words)})" + r"(?![\p{L}\p{M}]))"
@@ -101,7 +101,8 @@ def regex(rule: SplitRule) -> str:
 
 
 def parse(pattern: str) -> SplitRule | None:
-    """The rule whose regex is `pattern`. None if that has no run of letters to lift."""
+    """The rule whose regex is `pattern`. None if that has no run of letters to widen."""
+    pattern = pattern.removeprefix(hf_stages.CONVERTER_GUARD)
 
     def scripts(opening: str) -> tuple[str, ...]:
         found = re.search(re.escape(opening) + r"((?:\\p\{[A-Z][A-Za-z_]+\})+)\]\)", pattern)
@@ -111,17 +112,17 @@ def parse(pattern: str) -> SplitRule | None:
     listed = re.search(r"\(\?!\(\?:([A-Za-z|\x80-\U0010ffff]+)\)", pattern)
     words = tuple(filter(None, listed[1].split("|"))) if listed else ()
     joined, kept, only = scripts("(?=["), scripts("(?!["), scripts("(?=(?:[")
-    lifts = [(True, joined, kept, words, only)] * (not only or {*joined} <= {*only})
-    lifts += [(False, joined, kept, words, ())] * bool(joined)
-    families = [*FAMILIES, *(_unlifted(pattern, _choices(SplitRule("", *lift))) for lift in lifts)]
-    rules = [SplitRule(family, *lift) for family in families for lift in lifts]
+    options = [(True, joined, kept, words, only)] * (not only or {*joined} <= {*only})
+    options += [(False, joined, kept, words, ())] * bool(joined)
+    families = [*FAMILIES, *(_unwidened(pattern, _choices(SplitRule("", *each))) for each in options)]
+    rules = [SplitRule(family, *each) for family in families for each in options]
     for rule in *map(SplitRule, FAMILIES), *(rule for rule in rules if rule.marks != rule.family_keeps_marks):
         if regex(rule).replace("\r\n", r"\r\n") == pattern.replace("\r\n", r"\r\n"):
             return rule
     return SplitRule(pattern) if _LETTERS.search(pattern) else None
 
 
-def _unlifted(pattern: str, choices: list[str]) -> str:
+def _unwidened(pattern: str, choices: list[str]) -> str:
     """`pattern` without the group that puts `choices` before a run of letters."""
     before, _, rest = pattern.partition(f"(?:{'|'.join(choices)}|")
     letters = _LETTERS.match(rest)
@@ -144,6 +145,8 @@ def split_stages(spec: Spec) -> tuple[list[hf_stages.Stage], SplitRule, hf_stage
     drops = (split["behavior"], split["invert"]) == ("Removed", True)
     if rule is None or not (split["behavior"] == "Isolated" or (drops and rule.family != "deepseek")):
         return None
+    if earlier[-1:] == [hf_stages.PREFIX_SPACE]:
+        return earlier[:-1], rule, {**byte_level, "add_prefix_space": True}
     return earlier, rule, byte_level
 
 
@@ -154,14 +157,24 @@ def rule_of(spec: Spec) -> SplitRule | None:
 
 
 def with_rule(spec: Spec, rule: SplitRule) -> Spec:
-    """A tokenizer that has a rule, with `rule` in its stead."""
+    """`spec`, which must have a rule, with `rule` instead."""
     if rule == rule_of(spec):
         return spec
-    if hf_stages.steps(spec.pipeline["pre_tokenizer"])[-1].get("add_prefix_space", True):
-        raise TokexpError(
-            f"{spec.name} has add_prefix_space on, which would put a space before every pre-token of a "
-            'new regex. Use split="keep", or a copy of it that has add_prefix_space off.'
-        )
     if len(rule.kept_words) > MAX_KEPT_WORDS:
         raise TokexpError(f"A regex can keep at most {MAX_KEPT_WORDS:,} words as the base cuts them.")
-    return hf_rewrites.with_regex(spec, regex(rule))
+    return hf_rewrites.with_regex(spec, (hf_stages.CONVERTER_GUARD if rule.lifted else "") + regex(rule))
+
+
+def has_guard(spec: Spec) -> bool:
+    """Whether the regex cuts `hf_stages.GUARDED_TEXT` in a way that its rule, and so the kernel, does not."""
+    patterns = (step.get("pattern", {}) for step in hf_stages.steps(spec.pipeline.get("pre_tokenizer")))
+    return any(pattern.get("Regex", "").startswith(hf_stages.CONVERTER_GUARD) for pattern in patterns)
+
+
+def without_prefix_stage(spec: Spec) -> Spec:
+    """For deciding whether the kernel can run `spec`: `split_stages` hands it that stage as an option."""
+    steps = hf_stages.steps(spec.pipeline.get("pre_tokenizer"))
+    if hf_stages.PREFIX_SPACE not in steps:
+        return spec
+    kept = [step for step in steps if step != hf_stages.PREFIX_SPACE]
+    return hf_rewrites.with_stages(spec, pre_tokenizer=hf_stages.sequence("pre_tokenizer", kept))

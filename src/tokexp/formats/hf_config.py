@@ -34,7 +34,7 @@ HAD_TEMPLATE_FILES = "had_template_files"
 _LISTED = "additional_special_tokens"
 # transformers loads that list in quadratic time. Tokens past its end are still special, by tokenizer.json.
 _MAX_LISTED = 5_000
-_ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 # Settings that would make transformers run code or rebuild a stage, and facts about the old files.
 _DROPPED = {
     *("auto_map", "legacy", "from_slow", "use_fast", "fix_mistral_regex", "sp_model_kwargs", "init_inputs"),
@@ -84,7 +84,7 @@ def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
     """One spelling for each setting: tokens as strings, and several chat templates as a dict by name."""
     plain = dict(config)
     for key, value in config.items():
-        if key.endswith("_token") and (isinstance(value, dict) or (key in _ROLES and value is not None)):
+        if key.endswith("_token") and (isinstance(value, dict) or (key in ROLES and value is not None)):
             plain[key] = _content(value)
     named = {**(plain.pop("model_specific_special_tokens", None) or {})}
     listed, extra = list(plain.pop(_LISTED, None) or ()), plain.pop("extra_special_tokens", None) or ()
@@ -120,7 +120,7 @@ def _content(token: Any) -> str:
 
 def _named(config: Mapping[str, Any]) -> list[str]:
     """Every special token that plain settings name, in the order in which transformers adds them."""
-    roles = [*_ROLES, *(key for key in config if key.endswith("_token") and key not in _ROLES)]
+    roles = [*ROLES, *(key for key in config if key.endswith("_token") and key not in ROLES)]
     names = [config[role] for role in roles if isinstance(config.get(role), str)]
     listed = config.get(_LISTED, [])
     if config.get("extra_ids"):  # T5 lists its sentinels upwards and numbers them downwards
@@ -134,7 +134,7 @@ def _missing_tokens(spec: Spec, config: Mapping[str, Any], plain: Mapping[str, A
     declared = {int(index): entry for index, entry in (config.get("added_tokens_decoder") or {}).items()}
     entries = {_content(declared[index]): {**declared[index], "id": index} for index in sorted(declared)}
     entries = {content: entry for content, entry in entries.items() if content not in have}
-    flagged = {each["content"]: each for key in _ROLES if isinstance(each := config.get(key), dict)}
+    flagged = {each["content"]: each for key in ROLES if isinstance(each := config.get(key), dict)}
     for content in _named(plain):
         if content not in have:
             entry = entries.get(content) or flagged.get(content) or {"content": content}
@@ -227,7 +227,7 @@ def settings(spec: Spec) -> dict[str, Any]:
 
 def _class_defaults(found: Any) -> dict[str, Any]:
     arguments = inspect.signature(found.__init__).parameters
-    tokens = {role: str(arguments[role].default) for role in _ROLES if role in arguments}
+    tokens = {role: str(arguments[role].default) for role in ROLES if role in arguments}
     return {"padding_side": found.padding_side, "model_input_names": found.model_input_names, **tokens}
 
 
@@ -236,7 +236,7 @@ def class_settings(spec: Spec, found: Any) -> dict[str, Any]:
     config, arguments = settings(spec), inspect.signature(found.__init__).parameters
     config.pop(BASE_CLASS, None)
     # Left to itself, the class would give a new id to each of its default tokens that is missing.
-    config = dict.fromkeys(role for role in _ROLES if role in arguments) | config
+    config = dict.fromkeys(role for role in ROLES if role in arguments) | config
     config |= {key: spec.config[key] for key in ("legacy", "extra_ids") if key in spec.config}
     is_own = found is tokenizer_class(spec.config)
     config["tokenizer_class"] = (_declared(spec.config) if is_own else None) or found.__name__

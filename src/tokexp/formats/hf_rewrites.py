@@ -28,6 +28,8 @@ def with_regex(spec: Spec, regex: str) -> Spec:
     """Replace the last regex of a pre-tokenizer that ends in ByteLevel: that stage's own, or a Split's."""
     *earlier, byte_level = hf_stages.steps(spec.pipeline["pre_tokenizer"])
     old = hf_stages.split(regex) if byte_level.get("use_regex", True) else earlier.pop()
+    if byte_level.get("add_prefix_space", True):  # after a Split, it would put a space before every piece
+        earlier, byte_level = [*earlier, hf_stages.PREFIX_SPACE], {**byte_level, "add_prefix_space": False}
     return with_splits(spec, [*earlier, {**old, "pattern": {"Regex": regex}}], byte_level)
 
 

@@ -15,9 +15,15 @@ STAGES = ("truncation", "padding", "normalizer", "pre_tokenizer", "post_processo
 
 Stage = dict[str, Any]
 
-
 FIRST_TEXT, SECOND_TEXT = "\0A", "\0B"  # no special token holds NUL
 DIGITS = {"type": "Digits", "individual_digits": True}
+# Does what ByteLevel's add_prefix_space does, but can run before a Split.
+PREFIX_SPACE = {"type": "Metaspace", "replacement": " ", "prepend_scheme": "always", "split": False}
+# llama.cpp's converter never reads a regex. It names one by the ids of a test text, which a widened regex may
+# leave as they were. A regex that starts with the guard cuts this run of that text inside a word, so the
+# converter stops instead of naming the base's regex. The guard changes no other text.
+GUARDED_TEXT = "multiple emojis concatenated) ✅ 🦙🦙"
+CONVERTER_GUARD = r"mu(?=ltiple emojis concatenated\) ✅ 🦙🦙)|"
 
 _CHILDREN = {
     "normalizer": "normalizers",

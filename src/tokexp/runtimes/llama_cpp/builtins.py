@@ -113,7 +113,8 @@ def _byte_level_obstacle(spec: Spec) -> str | None:
     normalizers = [step["type"] for step in hf_stages.steps(spec.pipeline.get("normalizer"))]
     if set(normalizers) - {"NFC"}:
         return f"llama.cpp runs no normalizer, and this tokenizer has one ({', '.join(normalizers)})."
-    if any(step.get("add_prefix_space") for step in hf_stages.steps(spec.pipeline.get("pre_tokenizer"))):
+    steps = hf_stages.steps(spec.pipeline.get("pre_tokenizer"))
+    if hf_stages.PREFIX_SPACE in steps or any(step.get("add_prefix_space") for step in steps):
         return "llama.cpp puts no space before the text, and this tokenizer does."
     if any(spec.model_extras.get(key) for key in ("continuing_subword_prefix", "end_of_word_suffix")):
         return "llama.cpp marks neither the inside nor the end of a word, and this tokenizer does."
@@ -208,7 +209,8 @@ def _regex(stage: hf_stages.Stage) -> str:
     if stage["type"] != "Split":
         return ""
     # A character may stand for itself or be escaped.
-    regex = stage["pattern"].get("Regex", "").replace("\r", r"\r").replace("\n", r"\n")
+    regex = stage["pattern"].get("Regex", "").removeprefix(hf_stages.CONVERTER_GUARD)
+    regex = regex.replace("\r", r"\r").replace("\n", r"\n")
     regex = re.sub(r"\\x\{([3-9][0-9a-fA-F]{3})\}", lambda found: chr(int(found[1], 16)), regex)
     # Dropping what a regex misses is the same as keeping it, if the regex misses nothing.
     drops_nothing = regex in (rank_file.GPT2, rank_file.LLAMA3, _QWEN2, _QWEN35) or _CASED_WORDS in regex
