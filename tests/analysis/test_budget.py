@@ -9,7 +9,7 @@ from tokexp import TokexpError, TokexpWarning
 
 @pytest.fixture(scope="module")
 def new():
-    return tokexp.extend(byte_bpe(), ["abc"] * 12 + ["ab"] * 3 + ["de"] * 2, 3)  # ab, abc, de
+    return tokexp.extend(byte_bpe(), ["abc"] * 12 + ["ab"] * 3 + ["de"] * 3, 3)  # ab, abc, de
 
 
 def test_a_curve_worked_by_hand(new):
@@ -36,6 +36,11 @@ def test_each_point_is_what_that_budget_gives(kind):
     assert table["tokens"].tolist() == [len(tok.encode_batch(held_out).ids) for tok in every]
     last = table.iloc[-1]
     assert last["n_tokens"] == 320 and 0 < last["saving_low"] < last["saving"] < last["saving_high"]
+
+
+def test_the_advice_follows_the_share_of_rare_tokens(new):
+    assert "supports 1 new token," in tokexp.budget_curve(new, ["abc."], [1, 2, 3]).advice
+    assert "too small to tell" in repr(tokexp.budget_curve(new, ["abc."], rare_below=100))
 
 
 def test_the_training_text_draws_a_warning(new):

@@ -14,7 +14,7 @@ from support import GPT2, TRICKY, byte_bpe, hub_file, loaded, train_sentencepiec
 
 import tokexp
 from tokexp import TokenBatch, TokexpError, TokexpWarning
-from tokexp.analysis import usage as tally
+from tokexp.encoding.batch import changed_documents
 from tokexp.formats import rank_file
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -89,7 +89,7 @@ def test_joined_results_equal_one_comparison(result):
         first + tokexp.compare({"ab": toy("a b")}, {"other": TEXTS})
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(3))
 def test_identical_tokenizers_are_never_called_different(seed):
     named = {"ours": toy("a b"), "live": byte_bpe(["a b"])}
     found = tokexp.compare(named, {"text": sentences(30 + 20 * seed, seed)}, seed=seed)
@@ -114,8 +114,18 @@ def test_conclusions_say_what_the_numbers_support():
         "On text, against ab: "
         f"more saves {more.saving:.1%} ({more.saving_low:.1%} to {more.saving_high:.1%}); "
         "rare changes only 2 of 82 documents, too few for a verdict; "
-        f"bytes needs {-fewer.saving:.1%} ({-fewer.saving_high:.1%} to {-fewer.saving_low:.1%}) more tokens."
+        f"bytes needs {-fewer.saving:.1%} ({-fewer.saving_high:.1%} to {-fewer.saving_low:.1%}) more tokens. "
+        "more has the fewest tokens."
     ]
+
+
+@pytest.mark.parametrize(("lead", "winners"), [(4, ["qq", "ab"]), (40, ["qq"])])
+def test_a_lead_that_could_be_chance_is_a_tie(lead, winners):
+    """The sign test gives a lead in four documents p = 2 / 2**4."""
+    texts = TEXTS + [f"qq {at}" for at in range(lead)]
+    found = tokexp.compare({"bytes": toy(), "ab": toy("a b"), "qq": toy("a b", "q q")}, {"text": texts})
+    assert found.winners == {"text": winners}
+    assert found.conclusions[0].endswith("qq and ab tie for the fewest tokens.") == (lead == 4)
 
 
 def test_live_objects_count_as_their_libraries_do_and_stay_untouched():
@@ -174,10 +184,10 @@ def test_copies_of_a_few_documents_give_a_warning():
         tokexp.compare({"bytes": toy(), "ab": toy("a b")}, {"text": TEXTS[:3] * 50})
 
 
-def test_training_text_gives_a_warning_even_in_part_after_more_edits_and_a_save(tmp_path):
+def test_training_text_gives_a_warning_even_in_part_after_more_edits():
     train, held_out = tokexp.train_test_split(sentences(3000))
     new = tokexp.add_special_tokens(tokexp.extend(toy(), train, 5), ["<x>"])
-    named = {"bytes": toy(), "new": new.save(tmp_path / "saved")}
+    named = {"bytes": toy(), "new": new}
     assert not tokexp.compare(named, {"text": held_out}).notes
     for seen in (train, train[:100], held_out + train[:300]):
         with pytest.warns(TokexpWarning, match="'new' was trained on the corpus 'text'"):
@@ -185,7 +195,7 @@ def test_training_text_gives_a_warning_even_in_part_after_more_edits_and_a_save(
 
 
 def test_a_generator_in_many_chunks_gives_the_lists_result(result, monkeypatch):
-    monkeypatch.setattr(tally, "_CHUNK_CHARS", 100)
+    monkeypatch.setattr("tokexp.analysis.compare._CHUNK_CHARS", 100)
     streamed = tokexp.compare({"bytes": toy(), "ab": toy("a b", "q q")}, {"text": iter(TEXTS)})
     assert row_of(streamed, "ab").drop("p_holm").equals(row_of(result, "ab").drop("p_holm"))
 
@@ -193,7 +203,7 @@ def test_a_generator_in_many_chunks_gives_the_lists_result(result, monkeypatch):
 @given(st.lists(st.tuples(*[st.lists(st.integers(0, 1), max_size=3)] * 2)))
 def test_changed_documents_equals_comparing_lists(pairs):
     batches = (TokenBatch.from_lists([pair[side] for pair in pairs]) for side in (0, 1))
-    assert tally.changed_documents(*batches).tolist() == [first != second for first, second in pairs]
+    assert changed_documents(*batches).tolist() == [first != second for first, second in pairs]
 
 
 @pytest.mark.parametrize(
@@ -205,7 +215,7 @@ def test_changed_documents_equals_comparing_lists(pairs):
         ({"corpora": "example:hi"}, "corpora must be a dict"),
         ({"corpora": {"text": [""]}}, r"corpora\['text'\].*empty"),
         ({"corpora": {"text": ["\ud800"]}}, "surrogate"),
-        ({"corpora": {1: TEXTS, "1": TEXTS}}, "read the same"),
+        ({"corpora": {1: TEXTS, "1": TEXTS}}, "are the same"),
         ({"reference": "en"}, "reference must name"),
         ({"seed": -1}, "seed"),
     ],

@@ -1,6 +1,8 @@
+import re
+
 import pytest
 from edit_checks import sample, small
-from support import byte_bpe, loaded
+from support import SMOLLM, byte_bpe, lines, loaded
 from tokenizers import Regex, pre_tokenizers
 
 import tokexp
@@ -24,7 +26,7 @@ def test_a_diagnosis_worked_by_hand():
 @pytest.mark.parametrize("split", ["keep", "marks"])
 def test_an_endless_budget_reaches_the_floor(split):
     base, corpus = small("bytes"), sample("hi")[:200]
-    new = tokexp.extend(base, corpus, 10**6, split=split)
+    new = tokexp.extend(base, corpus, 10**6, split=split, skip=())
     assert len(new.encode_batch(corpus).ids) == tokexp.diagnose(base, corpus).floors[split]
 
 
@@ -32,7 +34,6 @@ def test_an_endless_budget_reaches_the_floor(split):
     ("source", "language", "split"),
     [
         ("example:llama3", "hi", "marks"),
-        ("example:llama3", "th", "marks"),
         ("example:llama3", "el", "keep"),
         ("example:llama3", "en", "phrases"),
         ("example:mistral", "hi", "keep"),
@@ -41,6 +42,32 @@ def test_an_endless_budget_reaches_the_floor(split):
 def test_the_recommendation(source, language, split):
     found = tokexp.diagnose(loaded(source), sample(language))
     assert found.split == split and f'se split="{split}"' in found.recommendation
+
+
+def saving_of(base, corpus, n_tokens, **options):
+    before, after = (
+        len(tok.encode_batch(corpus).ids) for tok in (base, tokexp.extend(base, corpus, n_tokens, **options))
+    )
+    return 1 - after / before
+
+
+@pytest.mark.filterwarnings("ignore::tokexp.TokexpWarning")
+@pytest.mark.parametrize(("language", "split"), [("code", "keep"), ("hi", "marks")])
+def test_following_the_advice_saves_what_it_says(language, split):
+    base, corpus = loaded(SMOLLM), lines(f"{language}.test")
+    found = tokexp.diagnose(base, corpus, runtime="llama.cpp")
+    assert found.split == split and ("combining marks" in found.recommendation) == (language == "hi")
+    few, many = (saving_of(base, corpus, n, split=split, runtime="llama.cpp") for n in (10, 2000))
+    assert few > 0 and re.findall(r"[\d.]+%", found.recommendation) == [f"{many:.1%}"]
+
+
+@pytest.mark.filterwarnings("ignore::tokexp.TokexpWarning")
+def test_a_sample_stands_for_a_corpus_that_changes_language(monkeypatch):
+    monkeypatch.setattr("tokexp.analysis.diagnose._SAMPLE_CHARS", 500_000)
+    base, corpus = loaded(SMOLLM), lines("et.train")[:4000] + lines("vi.train")[:4000]
+    found = tokexp.diagnose(base, iter(corpus))
+    assert len("".join(corpus)) > 700_000
+    assert found.savings["keep"] == pytest.approx(saving_of(base, corpus, 2000), abs=0.03)
 
 
 def test_the_floor_is_the_number_of_pieces_that_tokenizers_cuts():

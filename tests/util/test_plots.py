@@ -53,7 +53,8 @@ def test_bars_take_a_series_and_leave_a_missing_value_unlabelled():
 
 
 def test_the_budget_curve_draws_its_band():
-    ax = plots.budget_curve([0, 10], [0, 0.2], [0, 0.1], [0, 0.3])
+    table = {"n_tokens": [0, 10], "saving": [0, 0.2], "saving_low": [0, 0.1], "saving_high": [0, 0.3]}
+    ax = plots.budget_curves({"": pd.DataFrame(table)})
     assert ax.lines[0].get_xydata().tolist() == [[0, 0], [10, 0.2]]
     assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == 0.3
 

@@ -5,23 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tokexp.corpus import CHUNK_CHARACTERS, chunks, describe, documents
+from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, chunks, describe, documents
 from tokexp.corpus.sketch import Sketch, training_note
 from tokexp.editing.core.corpora import by_language
 from tokexp.editing.training.history import History, truncated
 from tokexp.encoding.encoder import Encoder
 from tokexp.encoding.unknowns import HARMLESS_SHARE, CharacterCounts, unknown_share
-from tokexp.errors import TokexpError, warn, whole_number
-from tokexp.spec import Spec
-from tokexp.tokenizer import Tokenizer, load
+from tokexp.errors import TokexpError, plural, warn, whole_number
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 from tokexp.util.progress import progress
-from tokexp.util.report import Report, interval_text, number_text
+from tokexp.util.report import Report, interval_text
 from tokexp.util.statistics import ratio_interval
 
 if TYPE_CHECKING:
@@ -35,11 +34,7 @@ _BYTES_PER_WEIGHT = 2
 class BudgetCurve(Report):
     """A row of `table` for the base and for each budget.
 
-    Its columns: `n_tokens`, `vocabulary` (the total size), `tokens` and `saving` on the held-out text,
-    `saving_low` and `saving_high` (a 95% interval), `rare` (new tokens that the training text hardly uses),
-    `unused` (new tokens absent from the held-out text) and `embedding_mb` (the new rows of one 16-bit
-    matrix; an untied model has two), and `unknown_share` (of the tokens). If the text was a dict by
-    language, each has its own rows, and a column `language` names it.
+    docs/extending.md defines its columns. If the text was a dict by language, each has its own rows.
     """
 
     table: pd.DataFrame
@@ -58,13 +53,23 @@ class BudgetCurve(Report):
 
         return max(enough_for(rows[rows["n_tokens"] > 0]) for rows in self._by_language().values())
 
+    @property
+    def advice(self) -> str:
+        """How many tokens the training text supports: the most of which at most a quarter are `rare`."""
+        grown = self.table[self.table["n_tokens"] > 0]
+        if len(supported := grown["n_tokens"][4 * grown["rare"] <= grown["n_tokens"]]):
+            most = plural(supported.max(), "new token")
+            return f"The training text supports {most}, of which at most a quarter are rare in it."
+        return (
+            "The training text is too small to tell how many tokens to add: at every budget, over a quarter "
+            "of the new tokens are rare in it. Give more text."
+        )
+
     def plot(self, ax: Axes | None = None) -> Axes:
         """The saving against the number of new tokens, with a curve for each language."""
         from tokexp.util import plots
 
-        columns = ("n_tokens", "saving", "saving_low", "saving_high")
-        series = {name: [rows[column] for column in columns] for name, rows in self._by_language().items()}
-        return plots.budget_curves(series, ax=ax)
+        return plots.budget_curves(self._by_language(), ax=ax)
 
     def _by_language(self) -> dict[str, pd.DataFrame]:
         if "language" not in self.table:
@@ -81,23 +86,22 @@ class BudgetCurve(Report):
     def _notes(self) -> list[str]:
         is_lossy = self.table["unknown_share"][self.table["n_tokens"] == 0].max() > HARMLESS_SHARE
         return ["The base loses text, so its count is too low and so are the savings."] * int(is_lossy) + [
+            self.advice,
             f"rare: used fewer than {self.rare_below:,} times in the training text. unused: absent from this "
-            f"text. embedding_mb: the new rows of one 16-bit matrix of width {self.width:,}."
+            f"text. embedding_mb: the new rows of one 16-bit matrix of width {self.width:,}.",
         ]
 
     def _shown(self) -> pd.DataFrame:
         savings = [interval_text(row, "saving", "{:.1%}") for row in self.table.to_dict("records")]
-        unknown = [number_text(share, "{:.1%}") for share in self.table["unknown_share"]]
-        return (
-            self.table.assign(saving=savings, unknown_share=unknown)
-            .drop(columns=["saving_low", "saving_high"])
-            .round(1)
+        shown = self.table.assign(
+            saving=savings, unknown_share=self.table["unknown_share"].map("{:.1%}".format)
         )
+        return shown.drop(columns=["saving_low", "saving_high"]).round(1)
 
 
 def budget_curve(
-    tok: Any,
-    corpus: Any,
+    tok: TokenizerLike,
+    corpus: CorpusLike | Mapping[str, CorpusLike],
     budgets: Iterable[int] | None = None,
     *,
     width: int = 4096,
@@ -118,18 +122,16 @@ def budget_curve(
     sizes = [0, *_checked_budgets(budgets, history.learned)]
     corpora = by_language(corpus, "corpus") if isinstance(corpus, Mapping) else {describe(corpus): corpus}
     held_out = {name: _read(tok, name, each) for name, each in corpora.items()}
-    rows: dict[str, list[dict[str, Any]]] = {name: [] for name in corpora}
+    rows: dict[str, list[dict[str, object]]] = {name: [] for name in corpora}
     before: dict[str, NDArray[np.int64]] = {}
     with progress("Measuring", " budgets", sizes) as shown:
         for size in shown:
             spec = truncated(tok.spec, history, size)
             encoder, rare = Encoder(spec), sum(seen < rare_below for seen in history.head(size).uses())
-            for name, text in held_out.items():
-                lengths, uses = _measure(spec, encoder, text.documents)
+            for name, (texts, characters) in held_out.items():
+                lengths, uses = _measure(encoder, len(spec.tokens), texts)
                 if not before.setdefault(name, lengths).any():
-                    raise TokexpError(
-                        f"{spec.name} makes no token of {name}. Give a corpus of ordinary text."
-                    )
+                    raise TokexpError(f"{spec.name} makes no token of {name}. Give ordinary text.")
                 rows[name].append(
                     {
                         **({"language": name} if isinstance(corpus, Mapping) else {}),
@@ -140,28 +142,24 @@ def budget_curve(
                         "rare": rare,
                         "unused": size - int(np.count_nonzero(uses[history.base_size :][:size])),
                         "embedding_mb": size * width * _BYTES_PER_WEIGHT / 1e6,
-                        "unknown_share": unknown_share(spec, uses, text.characters),
+                        "unknown_share": unknown_share(spec, uses, characters),
                     }
                 )
     table = pd.DataFrame([row for each in rows.values() for row in each])
     return BudgetCurve(table, ", ".join(corpora), width, rare_below)
 
 
-class _HeldOut(NamedTuple):
-    documents: list[str]
-    characters: Mapping[str, int]
-
-
-def _read(tok: Tokenizer, name: str, corpus: Any) -> _HeldOut:
+def _read(tok: Tokenizer, name: str, corpus: CorpusLike) -> tuple[list[str], dict[str, int]]:
+    """The documents of a held-out text, and how often each character occurs."""
     texts, characters = list(documents(corpus)), CharacterCounts()
     if note := training_note(tok.recipe, Sketch.of(texts), tok.spec.name, f"this corpus ({name})"):
         warn(note)
     for chunk in chunks(texts, CHUNK_CHARACTERS):
         characters.add(chunk)
-    return _HeldOut(texts, characters.to_dict())
+    return texts, characters.to_dict()
 
 
-def _checked_budgets(budgets: Any, learned: int) -> list[int]:
+def _checked_budgets(budgets: Iterable[int] | None, learned: int) -> list[int]:
     if not learned:
         raise TokexpError("This run of extend added no token, so it has no budgets. Its .changes says why.")
     if budgets is None:
@@ -175,9 +173,9 @@ def _checked_budgets(budgets: Any, learned: int) -> list[int]:
     return sizes
 
 
-def _measure(spec: Spec, encoder: Encoder, texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _measure(encoder: Encoder, n_ids: int, texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The number of tokens in each text, and how often each id occurs."""
-    lengths, uses = [], np.zeros(len(spec.tokens), np.int64)
+    lengths, uses = [], np.zeros(n_ids, np.int64)
     for chunk in chunks(texts, CHUNK_CHARACTERS):
         batch = encoder.encode_batch(chunk)
         lengths.append(batch.lengths)

@@ -1,44 +1,71 @@
 """Several tokenizers on several corpora, with intervals and tests."""
 
-from collections.abc import Collection, Iterator, Mapping
+import operator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tokexp.analysis.comparison import Comparison, judged
-from tokexp.analysis.usage import CorpusUsage, measure_usage, new_ids
-from tokexp.analysis.word_shapes import morpheme_scores, read_segmented
-from tokexp.corpus import aligned_documents
-from tokexp.corpus.sketch import training_note
-from tokexp.encoding.unknowns import HARMLESS_SHARE, lost_characters, unknown_share
-from tokexp.errors import TokexpError, by_name, warn, whole_number
+from tokexp.analysis.comparison import Comparison
+from tokexp.analysis.word_shapes import Morphemes, morpheme_scores, read_segmented, whole_uses, words_of
+from tokexp.corpus import CorpusLike, aligned_documents, chunks
+from tokexp.corpus.sketch import Sketch, training_note
+from tokexp.encoding import unknowns
+from tokexp.encoding.batch import changed_documents
+from tokexp.errors import TokexpError, by_name, plural, warn, whole_number
 from tokexp.runtimes import live
 from tokexp.runtimes.base import Library
 from tokexp.spec import Spec
-from tokexp.tokenizer import Tokenizer, load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 from tokexp.util import statistics
+from tokexp.util.progress import progress
 from tokexp.util.statistics import MIN_DOCUMENTS, Estimate
 
-_UNKNOWN = Estimate(np.nan, np.nan, np.nan)
+_CHUNK_CHARS = 500_000
 
 
-@dataclass(frozen=True)
-class _Entrant:
+class _Candidate(NamedTuple):
     encoder: Tokenizer | Library
     spec: Spec | None  # None if tokexp cannot read it
-    new: NDArray[np.intp] | None  # the ids that the baseline lacks; None if either cannot be read
+
+
+@dataclass
+class _Usage:
+    """What one tokenizer made of a corpus."""
+
+    frequencies: NDArray[np.int64]  # by id
+    changed: int = 0  # documents whose ids are not the baseline's
+    round_trip_failures: int = 0
+    whole_words: int = 0  # runs of letters that are one token in mid-sentence
+
+
+class _Counted(NamedTuple):
+    """What one pass over a corpus keeps."""
+
+    lines: int  # empty ones too
+    characters: Mapping[str, int]
+    words: int  # separated by whitespace
+    letter_runs: int
+    sketch: Sketch
+    usage: Mapping[str, _Usage]
+    tokens: pd.DataFrame  # a column for each tokenizer; a row for each document, under its line's number
+
+    def is_aligned_with(self, other: "_Counted") -> bool:
+        """Whether both have as many lines, with or without the empty ones at their ends."""
+        return self.lines == other.lines or self.tokens.index[-1] == other.tokens.index[-1]
 
 
 def compare(
-    tokenizers: Mapping[str, Any],
-    corpora: Mapping[str, Any],
+    tokenizers: Mapping[str, TokenizerLike],
+    corpora: Mapping[str, CorpusLike],
     *,
     reference: str | None = None,
     seed: int = 0,
-    morphemes: Any = None,
+    morphemes: "Morphemes | Mapping[str, Morphemes] | None" = None,
 ) -> Comparison:
     """Measure each tokenizer on each corpus, against the first tokenizer. Both arguments are dicts by name.
 
@@ -60,44 +87,43 @@ def compare(
     if reference is not None and (reference := str(reference)) not in streams:
         raise TokexpError(f"reference must name one of the corpora, {list(streams)}, not {reference!r:.80}.")
     segmented = _segmented(morphemes, streams)
-    entrants = _entrants(sources)
-    unk_ids = {name: entrant.spec.unk_id if entrant.spec else None for name, entrant in entrants.items()}
-    encoders = {name: entrant.encoder for name, entrant in entrants.items()}
-    usages = {corpus: measure_usage(encoders, unk_ids, lines, corpus) for corpus, lines in streams.items()}
-    for corpus, counted in usages.items():
-        if not counted.tokens.iloc[:, 0].any():
-            raise TokexpError(f"The baseline makes no token of corpora[{corpus!r}]. Give ordinary text.")
-    aligned = None if reference is None else usages[reference]
+    candidates = {name: _open(name, source) for name, source in sources.items()}
+    baseline = next(iter(candidates.values())).spec
+    new = {name: new_ids(spec, baseline) for name, (_, spec) in candidates.items() if spec and baseline}
+    counts = {corpus: _count(candidates, lines, corpus) for corpus, lines in streams.items()}
+    aligned = None if reference is None else counts[reference]
     table = pd.DataFrame(
         {"tokenizer": name, "corpus": corpus}
-        | _saving(counted.tokens, name, seed)
-        | _measures(counted, name, entrant)
+        | _measures(counted, name, candidate.spec, new.get(name), seed)
         | _premium(counted, aligned, name, seed).columns("premium")
-        | (morpheme_scores(entrant.encoder, entrant.spec, segmented[corpus]) if corpus in segmented else {})
-        for corpus, counted in usages.items()
-        for name, entrant in entrants.items()
+        | (morpheme_scores(*candidate, segmented[corpus]) if corpus in segmented else {})
+        for corpus, counted in counts.items()
+        for name, candidate in candidates.items()
     )
-    table = _without_unfair_savings(table)
-    notes = [note for corpus in usages for note in _cautions(encoders, usages, corpus, reference)]
+    table["saving_high"] = table["saving_high"].clip(upper=1)
+    # No saving is given where the side with fewer tokens loses more of the text.
+    extra_loss = table["unknown_share"] - table.groupby("corpus")["unknown_share"].transform(
+        "first", skipna=False
+    )
+    is_unfair = extra_loss * np.sign(table["saving"]) > unknowns.HARMLESS_SHARE
+    table.loc[is_unfair, ["saving", "saving_low", "saving_high", "p_value"]] = np.nan
+    notes = tuple(note for corpus in counts for note in _notes(candidates, counts, corpus, reference))
     for note in notes:
         warn(note)
-    counts = {corpus: counted.tokens for corpus, counted in usages.items()}
-    return Comparison(judged(table), counts, tuple(notes))
+    documents = {corpus: counted.tokens for corpus, counted in counts.items()}
+    return Comparison(statistics.with_significance(table, "saving"), documents, notes)
 
 
-def _without_unfair_savings(table: pd.DataFrame) -> pd.DataFrame:
-    """No saving is given where the side with fewer tokens loses more of the text."""
-    extra_loss = table["unknown_share"] - table.groupby("corpus")["unknown_share"].transform(
-        lambda shares: shares.iloc[0]
-    )
-    table.loc[
-        extra_loss * np.sign(table["saving"]) > HARMLESS_SHARE,
-        ["saving", "saving_low", "saving_high", "p_value"],
-    ] = np.nan
-    return table
+def new_ids(spec: Spec, baseline: Spec) -> NDArray[np.intp]:
+    """The ids of `spec` whose bytes are no token of `baseline`."""
+    if spec.kind == baseline.kind:  # spelled alike, so nothing needs decoding
+        entries = {None, *baseline.tokens}
+        return np.flatnonzero([token not in entries for token in spec.tokens])
+    known = {b"", *map(baseline.token_bytes, range(len(baseline.tokens)))}
+    return np.flatnonzero([spec.token_bytes(token_id) not in known for token_id in range(len(spec.tokens))])
 
 
-def _segmented(morphemes: Any, corpora: Collection[str]) -> dict[str, list[list[str]]]:
+def _segmented(morphemes: object, corpora: Collection[str]) -> dict[str, list[list[str]]]:
     if morphemes is None:
         return {}
     if isinstance(morphemes, Mapping) and morphemes and all(str(key) in corpora for key in morphemes):
@@ -105,61 +131,70 @@ def _segmented(morphemes: Any, corpora: Collection[str]) -> dict[str, list[list[
     return dict.fromkeys(corpora, read_segmented(morphemes, "morphemes"))
 
 
-def _entrants(sources: Mapping[str, Any]) -> dict[str, _Entrant]:
-    entrants: dict[str, _Entrant] = {}
-    baseline = None
-    for name, source in sources.items():
-        encoder, spec = _open(name, source)
-        baseline = baseline if entrants else spec
-        entrants[name] = _Entrant(encoder, spec, new_ids(spec, baseline) if spec and baseline else None)
-    return entrants
-
-
-def _open(name: str, source: Any) -> tuple[Tokenizer | Library, Spec | None]:
+def _open(name: str, source: TokenizerLike) -> _Candidate:
     try:
-        library = live(source)
-        if library is None:
-            tok = load(source)
-            return tok, tok.spec
+        if (library := live(source)) is None:
+            return _Candidate(tok := load(source), tok.spec)
     except TokexpError as error:
         raise TokexpError(f"tokenizers[{name!r}]: {error}") from error
     try:
-        return library, load(getattr(source, "backend_tokenizer", source)).spec
-    except TokexpError:  # such as WordPiece: its library counts tokens all the same
-        return library, None
+        return _Candidate(library, load(getattr(source, "backend_tokenizer", source)).spec)
+    except TokexpError:  # such as WordLevel: its library counts tokens all the same
+        return _Candidate(library, None)
 
 
-def _saving(tokens: pd.DataFrame, name: str, seed: int) -> dict[str, Any]:
-    baseline = tokens.iloc[:, 0]
-    saved = baseline - tokens[name]
-    is_baseline = name == baseline.name
-    saving = Estimate(0.0, 0.0, 0.0) if is_baseline else statistics.ratio_interval(saved, baseline, seed=seed)
-    return {
-        "documents": len(tokens),
-        "tokens": int(tokens[name].sum()),
-        **saving._replace(high=np.minimum(saving.high, 1.0)).columns("saving"),
-        "p_value": np.nan if is_baseline else statistics.paired_p_value(saved),
-        "p_holm": np.nan,  # these two need the whole table
-        "significant": False,
-    }
+def _count(candidates: Mapping[str, _Candidate], lines: Iterable[str], corpus: str) -> _Counted:
+    """Stream a corpus through all the tokenizers. Empty lines keep their numbers, but are not documents."""
+    usage = {name: _Usage(np.zeros(len(tok), np.int64)) for name, (tok, _) in candidates.items()}
+    lengths: list[NDArray[np.int64]] = []
+    filled: list[bool] = []
+    characters, n_words, n_runs, sketch = unknowns.CharacterCounts(), 0, 0, Sketch()
+    with progress(corpus, " documents") as bar:
+        for chunk in chunks(lines, _CHUNK_CHARS):
+            filled += map(bool, chunk)
+            if not (texts := list(filter(None, chunk))):
+                continue
+            characters.add(texts)
+            runs = words_of(spaced := Counter(" ".join(texts).split()))
+            n_words, n_runs, sketch = (
+                n_words + spaced.total(),
+                n_runs + runs.total(),
+                sketch | Sketch.of(texts),
+            )
+            batches = [tok.encode_batch(texts) for tok, _ in candidates.values()]
+            lengths.append(np.column_stack([batch.lengths for batch in batches]))
+            for (tok, spec), batch, used in zip(candidates.values(), batches, usage.values(), strict=True):
+                used.frequencies += np.bincount(batch.ids, minlength=len(tok))
+                used.changed += int(changed_documents(batches[0], batch).sum())
+                used.round_trip_failures += sum(map(operator.ne, tok.decode_batch(batch), texts))
+                used.whole_words += whole_uses(tok, runs, spec.unk_id if spec else None)
+            bar.update(len(texts))
+    tokens = pd.DataFrame(np.concatenate(lengths), np.flatnonzero(filled), list(candidates))
+    if not tokens.iloc[:, 0].any():
+        raise TokexpError(f"The baseline makes no token of corpora[{corpus!r}]. Give ordinary text.")
+    return _Counted(len(filled), characters.to_dict(), n_words, n_runs, sketch, usage, tokens)
 
 
-def _measures(counted: CorpusUsage, name: str, entrant: _Entrant) -> dict[str, Any]:
-    usage, new, spec, characters = counted.usage[name], entrant.new, entrant.spec, counted.characters
-    lost = sum(
-        len(char.encode()) * characters[char] for char in (lost_characters(spec, characters) if spec else ())
-    )
+def _measures(
+    counted: _Counted, name: str, spec: Spec | None, new: NDArray[np.intp] | None, seed: int
+) -> dict[str, float]:
+    usage, characters, baseline = counted.usage[name], counted.characters, counted.tokens.iloc[:, 0]
     frequencies, total = usage.frequencies, int(usage.frequencies.sum())
+    saved = None if name == baseline.name else baseline - counted.tokens[name]
+    kept_bytes = unknowns.byte_count(characters) - (unknowns.lost_bytes(spec, characters) if spec else 0)
     return {
-        "bytes_per_token": _share(counted.bytes - lost, total),
+        "documents": len(baseline),
+        "tokens": total,
+        **statistics.paired("saving", saved, baseline, seed=seed),
+        "bytes_per_token": _share(kept_bytes, total),
         "tokens_per_word": _share(total, counted.words),
         "whole_word_share": _share(usage.whole_words, counted.letter_runs),
         "new_tokens": np.nan if new is None else len(new),
         "new_used_share": np.nan if new is None else _share(np.count_nonzero(frequencies[new]), len(new)),
         "renyi_efficiency": statistics.renyi_efficiency(frequencies, len(frequencies)),
         "round_trip_failures": usage.round_trip_failures,
-        "changed_share": usage.changed / len(counted.tokens),
-        "unknown_share": unknown_share(spec, frequencies, characters) if spec else np.nan,
+        "changed_share": usage.changed / len(baseline),
+        "unknown_share": unknowns.unknown_share(spec, frequencies, characters) if spec else np.nan,
     }
 
 
@@ -167,20 +202,17 @@ def _share(part: float | np.integer, whole: int) -> float:
     return float(part / whole) if whole else np.nan
 
 
-def _premium(counted: CorpusUsage, reference: CorpusUsage | None, name: str, seed: int) -> Estimate:
+def _premium(counted: _Counted, reference: _Counted | None, name: str, seed: int) -> Estimate:
     if reference is None or not counted.is_aligned_with(reference):
-        return _UNKNOWN
+        return Estimate(np.nan, np.nan, np.nan)
     here, there = counted.tokens[name].align(reference.tokens[name], join="inner")
     return statistics.ratio_interval(here, there, seed=seed)
 
 
-def _cautions(
-    encoders: Mapping[str, Tokenizer | Library],
-    usages: Mapping[str, CorpusUsage],
-    corpus: str,
-    reference: str | None,
+def _notes(
+    candidates: Mapping[str, _Candidate], counts: Mapping[str, _Counted], corpus: str, reference: str | None
 ) -> Iterator[str]:
-    counted = usages[corpus]
+    counted = counts[corpus]
     if len(counted.tokens) < MIN_DOCUMENTS:
         yield (
             f"{corpus!r} has too few documents ({len(counted.tokens)}) for an interval or a test. "
@@ -191,12 +223,12 @@ def _cautions(
             f"{corpus!r} has too few distinct documents ({distinct}). Copies add no evidence, so its "
             f"intervals are too narrow. Give at least {MIN_DOCUMENTS} different ones."
         )
-    if reference is not None and not counted.is_aligned_with(usages[reference]):
+    if reference is not None and not counted.is_aligned_with(counts[reference]):
         yield (
-            f"{corpus!r} has {counted.lines:,} lines and {reference!r} has {usages[reference].lines:,}, so "
-            "they are not aligned and it gets no premium. Give translations of the same lines."
+            f"{corpus!r} has {plural(counted.lines, 'line')} and {reference!r} has "
+            f"{counts[reference].lines:,}, so it gets no premium. Give translations, line for line."
         )
-    for name, encoder in encoders.items():
+    for name, (encoder, _) in candidates.items():
         recipe = encoder.recipe if isinstance(encoder, Tokenizer) else ()
         if note := training_note(recipe, counted.sketch, repr(name), f"the corpus {corpus!r}"):
             yield note

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from itertools import compress
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from tokexp.encoding.unknowns import HARMLESS_SHARE
 from tokexp.errors import TokexpError
-from tokexp.util.report import Report, interval_text, number_text
-from tokexp.util.statistics import CONFIDENCE, FEW_DIFFER, holm
+from tokexp.util.report import Report, Row, interval_text, number_text
+from tokexp.util.statistics import (
+    CONFIDENCE,
+    FEW_DIFFER,
+    MIN_DOCUMENTS,
+    holm,
+    paired_p_value,
+    with_significance,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-def judged(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with the two columns that depend on all its rows."""
-    adjusted = holm(table["p_value"])
-    # Where a few documents carry the whole difference, the interval is more careful than the test.
-    excludes_zero = table["saving_low"] * table["saving_high"] > 0
-    return table.assign(p_holm=adjusted, significant=(adjusted < 1 - CONFIDENCE) & excludes_zero)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,14 +39,14 @@ class Comparison(Report):
     notes: tuple[str, ...]
 
     def __add__(self, other: Comparison) -> Comparison:
-        """Join the results for different corpora, as when each has its own tokenizers. Holm's is redone."""
+        """Join the results for different corpora, as when each has its own tokenizers."""
         if not isinstance(other, Comparison):
             return NotImplemented
         if other.baseline != self.baseline:
             raise TokexpError(f"The baselines differ: {self.baseline!r} and {other.baseline!r}. Use one.")
         if twice := [corpus for corpus in other.documents if corpus in self.documents]:
             raise TokexpError(f"Both comparisons have a corpus named {twice[0]!r}. Rename one.")
-        table = judged(pd.concat([self.table, other.table], ignore_index=True))
+        table = with_significance(pd.concat([self.table, other.table], ignore_index=True), "saving")
         return Comparison(table, {**self.documents, **other.documents}, self.notes + other.notes)
 
     @property
@@ -54,10 +54,32 @@ class Comparison(Report):
         return self.table["tokenizer"].iloc[0]
 
     @property
+    def winners(self) -> dict[str, list[str]]:
+        """For each corpus, the tokenizer with the fewest tokens, then those that tie with it in a test."""
+        winners = {}
+        for corpus, tokens in self.documents.items():
+            rows = self.table[self.table["corpus"] == corpus].sort_values("tokens", kind="stable")
+            loses_text = rows["unknown_share"] > rows["unknown_share"].min() + HARMLESS_SHARE
+            best, *others = rows["tokenizer"][~loses_text]
+            p_values = holm([paired_p_value(tokens[name] - tokens[best]) for name in others])
+            winners[corpus] = [best, *compress(others, ~(p_values < 1 - CONFIDENCE))]  # NaN is no evidence
+        return winners
+
+    @property
     def conclusions(self) -> list[str]:
         """For each corpus, what the table supports, in words."""
-        rows = self._rivals()
-        return [self._conclude(corpus, rows) for corpus in dict.fromkeys(row["corpus"] for row in rows)]
+        sentences = []
+        for corpus, (best, *tied) in self.winners.items():
+            rows = [row for row in self._rivals() if row["corpus"] == corpus]
+            rows.sort(key=lambda row: (row["unknown_share"] > HARMLESS_SHARE, row["tokens"]))
+            lead = f"{' and '.join([best, *tied])} tie for" if tied else f"{best} has"
+            can_rank = len(rows) > 1 and len(self.documents[corpus]) >= MIN_DOCUMENTS
+            ranking = f" {lead} the fewest tokens." if can_rank else ""
+            if rows:
+                sentences.append(
+                    f"On {corpus}, against {self.baseline}: {'; '.join(map(_verdict, rows))}.{ranking}"
+                )
+        return sentences
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """A forest plot: each tokenizer's saving on each corpus, with its 95% interval."""
@@ -89,16 +111,11 @@ class Comparison(Report):
         label = f"tokens saved against {self.baseline} in one document of {corpus}"
         return plots.distributions(savings, label=label, ax=ax)
 
-    def _rivals(self, required: bool = False) -> list[dict[Any, Any]]:
+    def _rivals(self, required: bool = False) -> Sequence[Row]:
         rows = self.table[self.table["tokenizer"] != self.baseline].to_dict("records")
         if required and not rows:
             raise TokexpError("A saving needs two tokenizers. Give compare a baseline and at least one more.")
         return rows
-
-    def _conclude(self, corpus: str, rivals: list[dict[Any, Any]]) -> str:
-        rows = [row for row in rivals if row["corpus"] == corpus]
-        rows.sort(key=lambda row: (row["unknown_share"] > HARMLESS_SHARE, row["tokens"]))
-        return f"On {corpus}, against {self.baseline}: {'; '.join(map(_verdict, rows))}."
 
     def _headline(self) -> str:
         return f"Tokens against {self.baseline}; * marks a difference that holds after Holm's correction"
@@ -112,7 +129,7 @@ def _percent(share: float) -> str:
     return "{:.2%}" if 0 < abs(share) < 0.01 else "{:.1%}"
 
 
-def _verdict(row: Mapping[Any, Any]) -> str:
+def _verdict(row: Row) -> str:
     name, form = row["tokenizer"], _percent(row["saving"])
     if row["changed_share"] == 0:
         return f"{name} gives the same ids"
@@ -130,7 +147,7 @@ def _verdict(row: Mapping[Any, Any]) -> str:
     return f"{name} needs {interval_text(extra, 'cost', form)} more tokens"
 
 
-def _readable(row: Mapping[Any, Any]) -> dict[str, str]:
+def _readable(row: Row) -> dict[str, str]:
     form, used = _percent(row["saving"]), number_text(row["new_used_share"], "{:.0%}")
     return {
         "corpus": row["corpus"],

@@ -1,34 +1,43 @@
-"""Can more tokens help on a corpus, and how much at most?"""
+"""Can more tokens help on a corpus, under which `split`, and how much?"""
 
+import random
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tokexp.corpus import chunks, describe, documents
+from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, chunks, describe, documents
 from tokexp.corpus.quality import CorpusScanner, Finding
 from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.splits import SPLITS, checked_split, recut
-from tokexp.counting.streaming import CHUNK_CHARACTERS
 from tokexp.editing.core.append import require_editable
 from tokexp.editing.core.split_notes import LOW_CEILING, MANY_CUTS
+from tokexp.editing.extend import extend
 from tokexp.encoding import unknowns
-from tokexp.encoding.scripts import script_shares
-from tokexp.errors import TokexpError
+from tokexp.encoding.scripts import matching, script_shares
+from tokexp.errors import TokexpError, TokexpWarning, plural
 from tokexp.runtimes.llama_cpp.builtins import unsupported_reason
 from tokexp.spec import Spec
-from tokexp.tokenizer import load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 from tokexp.util.progress import progress
-from tokexp.util.report import Report
+from tokexp.util.report import Report, number_text
 
+_TRIAL_TOKENS = 2_000
+_SAMPLE_CHARS = 4_000_000  # at most, for the trials
+_SLICE_CHARS = 100_000  # longer documents are sampled in slices
 _UNSPACED = {"Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan"}
+_REASONS = {
+    "keep": "which leaves the pre-tokenizer as it is",
+    "marks": "because the pre-tokenizer cuts these words at their combining marks",
+    "phrases": "whose tokens join words, because most words are single tokens already",
+}
 
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis(Report):
-    """How a tokenizer fares on a corpus. A split's floor is its number of pre-tokens: one token for each."""
+    """How a tokenizer does on a corpus. A split's floor is its number of pre-tokens: one token for each."""
 
     tokenizer: str
     corpus: str
@@ -37,13 +46,14 @@ class Diagnosis(Report):
     tokens: int
     partial_share: float  # of the tokens, those that begin or end inside a character
     scripts: Mapping[str, float]  # each script's share of the letters, largest first
-    floors: Mapping[str, int]  # for each split that this tokenizer can take
-    obstacles: tuple[str, ...]  # why it cannot take the others
-    unknown_share: float = 0.0  # of the tokens; a dropped character counts as one
-    lost_bytes: int = 0  # of `bytes`, those in characters that no token spells
-    problems: tuple[Finding, ...] = ()  # of the corpus
-    runtime: str | None = None  # the floors are those of the pre-tokenizers that it runs
-    caveat: str = ""  # where the recommended split will not run
+    floors: Mapping[str, int]  # for each split that this tokenizer supports
+    obstacles: tuple[str, ...]  # why it does not support the others
+    unknown_share: float  # of the tokens; a dropped character counts as one
+    lost_bytes: int  # of `bytes`, those in characters that no token spells
+    problems: tuple[Finding, ...]  # of the corpus
+    savings: Mapping[str, float]  # for each split that was tried, what up to 2,000 new tokens save
+    split: str | None  # the recommended one; None if `extend` cannot be used
+    recommendation: str
 
     @property
     def bytes_per_token(self) -> float:
@@ -56,7 +66,7 @@ class Diagnosis(Report):
 
     @property
     def max_saving(self) -> dict[str, float]:
-        """For each split, the share of the tokens that an endless vocabulary would save."""
+        """For each split, the share of the tokens that an unlimited vocabulary would save."""
         return {split: 1 - floor / self.tokens for split, floor in self.floors.items()}
 
     @property
@@ -64,52 +74,10 @@ class Diagnosis(Report):
         rows = [(split, self.floors[split], saving) for split, saving in self.max_saving.items()]
         return pd.DataFrame(rows, columns=["split", "floor", "max_saving"])
 
-    @property
-    def split(self) -> str | None:
-        """The recommended split: the mildest that leaves room to gain. None if `extend` cannot be used."""
-        if not self.floors:
-            return None
-        cut_at_marks = self.floors.get("marks", np.inf) < (1 - MANY_CUTS) * self.floors.get("keep", np.inf)
-        mildest = "marks" if cut_at_marks else "keep"
-        saving = self.max_saving
-        is_exhausted = saving[mildest] < LOW_CEILING and self.unknown_share <= unknowns.HARMLESS_SHARE
-        return "phrases" if is_exhausted and saving.get("phrases", 0) >= LOW_CEILING else mildest
-
-    @property
-    def recommendation(self) -> str:
-        pass_on = f'Pass runtime="{self.runtime}" to the edit too.' if self.runtime and self.floors else ""
-        return " ".join(filter(None, [self._advice(), pass_on, self.caveat]))
-
-    def _advice(self) -> str:
-        if self.split is None:
-            return "tokexp.extend cannot work on this tokenizer."
-        if "keep" not in self.floors:
-            return (
-                f'Use split="marks", which adopts a pre-tokenizer that {self.runtime} runs. New tokens can '
-                f"then save up to {self.max_saving['marks']:.1%}."
-            )
-        keep, best = self.max_saving["keep"], self.max_saving[self.split]
-        if self.split == "marks":
-            return (
-                'Use split="marks". The pre-tokenizer cuts these words at their combining marks, so no '
-                f"number of new tokens can save more than {keep:.1%}. With whole words the limit is "
-                f"{best:.1%}."
-            )
-        if self.split == "phrases":
-            return (
-                f'Most words are single tokens already: split="keep" can save at most {keep:.1%}. For more, '
-                f'use split="phrases", whose tokens join words; its limit is {best:.1%}.'
-            )
-        if self.unknown_share > unknowns.HARMLESS_SHARE:
-            return 'Use split="keep". New tokens will spell the characters that are now lost.'
-        if keep < LOW_CEILING:
-            return f"More tokens will hardly help: no number of them can save more than {keep:.1%}."
-        return f'Use split="keep". New tokens can save up to {keep:.1%} with the pre-tokenizer as it is.'
-
     def _headline(self) -> str:
         return (
-            f"{self.tokenizer} on {self.corpus}: {self.tokens:,} tokens, {self.bytes_per_token:.2f} bytes "
-            f"per token, {self.tokens_per_word:.2f} tokens per word, {self.unknown_share:.1%} unknown"
+            f"{self.tokenizer} on {self.corpus}: {plural(self.tokens, 'token')}, {self.bytes_per_token:.2f} "
+            f"bytes per token, {self.tokens_per_word:.2f} tokens per word, {self.unknown_share:.1%} unknown"
         )
 
     def _notes(self) -> list[str]:
@@ -126,55 +94,51 @@ class Diagnosis(Report):
         problems = (f"{problem.fact} {problem.advice}" for problem in self.problems)
         return [facts, *problems, self.recommendation, *self.obstacles]
 
-    def _shown_as_text(self) -> list[str]:
-        return [
-            f'  split="{split}": at least {self.floors[split]:,} tokens, a saving of at most {saving:.1%}'
-            for split, saving in self.max_saving.items()
-        ]
-
     def _shown(self) -> pd.DataFrame | None:
-        table = self.table
-        shown = table.assign(
-            floor=table["floor"].map("{:,}".format), max_saving=table["max_saving"].map("{:.1%}".format)
-        )
-        return shown if self.floors else None
+        tried = {split: number_text(saving, "{:.1%}") for split, saving in self.savings.items()}
+        rows = [
+            (split, f"{self.floors[split]:,}", f"{limit:.1%}", tried.get(split, ""))
+            for split, limit in self.max_saving.items()
+        ]
+        columns = ["split", "fewest tokens possible", "highest saving possible", "saving in the trial"]
+        return pd.DataFrame(rows, columns=columns) if rows else None
 
 
-def diagnose(tok: Any, corpus: Any, *, runtime: str | None = None) -> Diagnosis:
-    """Measure a tokenizer on a corpus, find the fewest tokens that each `split` allows, and recommend one.
+def diagnose(tok: TokenizerLike, corpus: CorpusLike, *, runtime: str | None = None) -> Diagnosis:
+    """Measure a tokenizer on a corpus, recommend a `split`, and try 2,000 new tokens under it.
 
-    `tok` is a Tokenizer or anything that `load` takes, and `corpus` is any corpus. The result also says when
-    the corpus itself is the problem: its normal form, encoded data, boilerplate or private data.
-    `runtime="llama.cpp"` weighs only the pre-tokenizers that it has built in.
+    The result also says when the corpus itself is the problem: its normal form, encoded data, boilerplate or
+    private data. `runtime="llama.cpp"` considers only the pre-tokenizers that it has built in.
 
         print(tokexp.diagnose("example:llama3", "example:hi"))
     """
     checked_split("keep", runtime)
     tok = load(tok)
-    cutters, obstacles = _cutters(tok.spec, runtime)
-    uses = np.zeros(len(tok), np.int64)
-    floors = dict.fromkeys(cutters, 0)
-    counted, survey, words = unknowns.CharacterCounts(), CorpusScanner(), 0
-    with progress(
-        "Diagnosing", " chunks", survey.watch(chunks(documents(corpus), CHUNK_CHARACTERS))
-    ) as stream:
-        for texts in stream:
+    splitters, obstacles = _splitters(tok.spec, runtime)
+    uses, floors = np.zeros(len(tok), np.int64), dict.fromkeys(splitters, 0)
+    counted, scanner, words = unknowns.CharacterCounts(), CorpusScanner(), 0
+    sample, rate, draw = list[str](), 1.0, random.Random(0).random
+    with progress("Diagnosing", " chunks", chunks(documents(corpus), CHUNK_CHARACTERS)) as stream:
+        for texts in scanner.watch(stream):
             uses += np.bincount(tok.encode_batch(texts).ids, minlength=len(tok))
             counted.add(texts)
             words += sum(len(text.split()) for text in texts)
-            for split, cutter in cutters.items():
-                floors[split] += len(cutter.pieces(texts).offsets) - 1
-    characters = counted.to_dict()
-    tokens = int(uses.sum())
-    if not tokens:
-        raise TokexpError(
-            f"{tok.spec.name} makes no token of {describe(corpus)}. Give a corpus of ordinary text."
-        )
+            for split, splitter in splitters.items():
+                floors[split] += len(splitter.pieces(texts).offsets) - 1
+            slices = (
+                text[at : at + _SLICE_CHARS] for text in texts for at in range(0, len(text), _SLICE_CHARS)
+            )
+            sample += [text for text in slices if draw() < rate]
+            while sum(map(len, sample)) > _SAMPLE_CHARS:
+                sample, rate = [text for text in sample if draw() < 0.75], rate * 0.75
+    characters, name = counted.to_dict(), describe(corpus)
+    if not (tokens := int(uses.sum())):
+        raise TokexpError(f"{tok.spec.name} makes no token of {name}. Give a corpus of ordinary text.")
     partial = [index for index in np.flatnonzero(uses).tolist() if _is_partial(tok.spec.token_bytes(index))]
     found = Diagnosis(
         tokenizer=tok.spec.name,
-        corpus=describe(corpus),
-        bytes=sum(len(character.encode()) * seen for character, seen in characters.items()),
+        corpus=name,
+        bytes=unknowns.byte_count(characters),
         words=words,
         tokens=tokens,
         partial_share=float(uses[partial].sum() / tokens),
@@ -183,41 +147,85 @@ def diagnose(tok: Any, corpus: Any, *, runtime: str | None = None) -> Diagnosis:
         floors={split: min(floor, tokens) for split, floor in floors.items()},
         obstacles=obstacles,
         unknown_share=unknowns.unknown_share(tok.spec, uses, characters),
-        lost_bytes=sum(
-            len(char.encode()) * characters[char] for char in unknowns.lost_characters(tok.spec, characters)
-        ),
-        problems=tuple(survey.findings(tok)),
-        runtime=runtime,
+        lost_bytes=unknowns.lost_bytes(tok.spec, characters),
+        problems=tuple(scanner.findings(tok)),
+        savings={},
+        split=None,
+        recommendation="tokexp.extend cannot work on this tokenizer.",
     )
-    return found if runtime or not found.split else replace(found, caveat=_caveat(tok.spec, found.split))
+    marks = sum(characters[mark] for mark in matching(r"\p{M}", "".join(characters)))
+    return _with_advice(found, tok, sample, marks, runtime) if floors else found
 
 
-def _cutters(spec: Spec, runtime: str | None) -> tuple[dict[str, PreTokenSplitter], tuple[str, ...]]:
-    """A cutter for each split that `extend` would accept, and its reason for refusing the mildest other."""
+def _with_advice(
+    found: Diagnosis, tok: Tokenizer, sample: list[str], marks: int, runtime: str | None
+) -> Diagnosis:
+    """Recommend the mildest split that leaves room to gain, unless it does worse than "keep" in a trial."""
+    floors, limits = found.floors, found.max_saving
+    is_lossy = found.unknown_share > unknowns.HARMLESS_SHARE
+    spared = floors.get("keep", np.inf) - floors.get("marks", np.inf)
+    marks_helps = "keep" not in floors or spared > MANY_CUTS * floors["keep"]
+    # A runtime's regex also changes how punctuation is cut. A mark explains two cuts at most.
+    split = "marks" if "keep" not in floors or (marks_helps and 4 * marks >= spared) else "keep"
+    if limits[split] < LOW_CEILING <= limits.get("phrases", 0) and not is_lossy:
+        split = "phrases"
+    tried = [each for each in floors if each in ("keep", split) or (each == "marks" and marks_helps)]
+    trials = {each: _trial(tok, sample, each, runtime) for each in tried}
+    savings = {each: saving for each, (_, saving) in trials.items()}
+    split = "keep" if savings[split] < savings.get("keep", -np.inf) else split
+    added, saving = trials[split]
+
+    reason = _REASONS[split] if "keep" in floors else f"which adopts a pre-tokenizer that {runtime} runs"
+    advice = [f'Use split="{split}", {reason}.']
+    if is_lossy:
+        advice.append("New tokens will spell the characters that are now lost.")
+    elif saving > 0:
+        advice.append(f"In a trial, {plural(added, 'new token')} made this text {saving:.1%} shorter.")
+    elif saving < 0:
+        advice = [f"Do not extend this tokenizer: a trial made this text {-saving:.1%} longer."]
+    elif saving == 0 and limits[split] >= LOW_CEILING:
+        advice.append("The text is too small to tell how much new tokens save.")
+    if limits[split] < LOW_CEILING and not is_lossy:
+        advice.append("More tokens will hardly help under this split.")
+    if split == "keep" and savings.get("marks", 0) > max(saving, 0):
+        advice.append('split="marks" saved more, but under its regex a few new tokens can lengthen the text.')
+    recut_spec = recut(tok.spec, split, runtime=runtime)
+    if recut_spec is not tok.spec and _n_tokens(Tokenizer(recut_spec), sample) > _n_tokens(tok, sample):
+        advice.append("The new regex by itself lengthens the text, so add at least a few hundred tokens.")
+    if runtime:
+        advice.append(f'Pass runtime="{runtime}" to the edit too.')
+    elif reason_against := unsupported_reason(recut_spec):
+        has_other = _splitters(tok.spec, "llama.cpp")[0]
+        other = 'its regexes are built in, and diagnose with runtime="llama.cpp" finds a split that does.'
+        advice.append(f"The result will not run in llama.cpp: {other if has_other else reason_against}")
+    return replace(found, savings=savings, split=split, recommendation=" ".join(advice))
+
+
+def _trial(tok: Tokenizer, sample: list[str], split: str, runtime: str | None) -> tuple[int, float]:
+    """How many tokens `extend` learns from the sample, and the share of its tokens that they save."""
     try:
-        require_editable(spec, "extend")
-    except TokexpError as error:
-        return {}, (str(error),)
-    cutters, refusals = {}, []
+        with warnings.catch_warnings(action="ignore", category=TokexpWarning):
+            new = extend(tok, iter(sample), _TRIAL_TOKENS, split=split, runtime=runtime)
+    except TokexpError:  # such as a corpus with nothing to learn from; the rest of the diagnosis still holds
+        return 0, np.nan
+    return len(new) - len(tok), 1 - _n_tokens(new, sample) / max(_n_tokens(tok, sample), 1)
+
+
+def _n_tokens(tok: Tokenizer, texts: list[str]) -> int:
+    return len(tok.encode_batch(texts).ids)
+
+
+def _splitters(spec: Spec, runtime: str | None) -> tuple[dict[str, PreTokenSplitter], tuple[str, ...]]:
+    """A splitter for each split that `extend` would accept, and its reason for refusing the mildest other."""
+    splitters, refusals = {}, []
     for split in SPLITS:
         try:
+            require_editable(spec, "extend")
             recut(spec, split, runtime=runtime)
-            cutters[split] = PreTokenSplitter(spec, split, runtime)
+            splitters[split] = PreTokenSplitter(spec, split, runtime)
         except TokexpError as error:
             refusals.append(str(error))
-    return cutters, tuple(refusals[:1])
-
-
-def _caveat(spec: Spec, split: str) -> str:
-    """One sentence, if llama.cpp would give other ids for what `split` makes of `spec`."""
-    if (fault := unsupported_reason(recut(spec, split))) is None:
-        return ""
-    if _cutters(spec, "llama.cpp")[0]:
-        return (
-            "The result will not run in llama.cpp, whose regexes are built in: "
-            'diagnose with runtime="llama.cpp" finds a split that does.'
-        )
-    return f"The result will not run in llama.cpp: {fault}"
+    return splitters, tuple(refusals[:1])
 
 
 def _is_partial(data: bytes) -> bool:

@@ -5,18 +5,20 @@ import reprlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import TypeAlias, cast
 
 import numpy as np
 import pandas as pd
 import regex
 
-from tokexp.corpus import documents
+from tokexp.corpus import CorpusLike, documents
 from tokexp.encoding.batch import TokenBatch
 from tokexp.errors import TokexpError, warn
 from tokexp.runtimes.base import Library
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer
+
+Morphemes: TypeAlias = "CorpusLike | Mapping[str, str | Sequence[str]] | Sequence[Sequence[str]]"
 
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}\u200c\u200d]*")
 _BETWEEN_MORPHEMES = re.compile(r"(?:\s|\+|\||@@|·)+")
@@ -34,7 +36,7 @@ def words_of(spaced: Counter[str]) -> Counter[str]:
 
 
 def _mid_sentence(tok: Tokenizer | Library, words: Iterable[str]) -> tuple[TokenBatch, int]:
-    """Each word's ids, and how many ids before those belong to the lead."""
+    """Each word's ids, and how many ids before those belong to `_LEAD`."""
     return tok.encode_batch([f"{_LEAD} {word}" for word in words]), len(tok.encode_batch([_LEAD]).ids)
 
 
@@ -46,7 +48,7 @@ def whole_uses(tok: Tokenizer | Library, words: Mapping[str, int], unk_id: int |
     return int(np.fromiter(words.values(), np.int64)[is_whole].sum())
 
 
-def read_segmented(table: Any, name: str) -> list[list[str]]:
+def read_segmented(table: object, name: str) -> list[list[str]]:
     """Each word of a user's table as its morphemes, which spell it exactly."""
     if isinstance(table, pd.DataFrame) and table.shape[1] in (1, 2):
         rows = [(row[0] if len(row) == 2 else None, row[-1]) for row in table.dropna().to_numpy().tolist()]
@@ -55,7 +57,7 @@ def read_segmented(table: Any, name: str) -> list[list[str]]:
     elif isinstance(table, list | tuple) and table and isinstance(table[0], list | tuple):
         rows = [(None, morphemes) for morphemes in table]
     else:  # a line is a segmented word, perhaps after the plain word and a tab
-        cells = (line.strip().split("\t") for line in documents(table, name=name))
+        cells = (line.strip().split("\t") for line in documents(cast("CorpusLike", table), name=name))
         rows = [(each[0], each[1]) if each[1:] else (None, each[0]) for each in cells]
     segmented = []
     for word, given in rows:
@@ -66,7 +68,7 @@ def read_segmented(table: Any, name: str) -> list[list[str]]:
             segmented.append(list(filter(None, morphemes)))
     if not any(morphemes[1:] for morphemes in segmented):
         raise TokexpError(
-            f"{name} has no word of several morphemes. Part them by +, |, @@ or a space, as in {_EXAMPLE}."
+            f"{name} has no word of several morphemes. Join them by +, |, @@ or a space, as in {_EXAMPLE}."
         )
     if left_out := len(rows) - len(segmented):
         warn(f"{name}: left out {left_out:,} of {len(rows):,} words, whose morphemes do not spell them.")
@@ -79,8 +81,9 @@ def morpheme_scores(
     """Of the cuts inside words, the share that lie between morphemes; of those between, the share made."""
     hits = made = wanted = 0
     batch, lead = _mid_sentence(tok, map("".join, words))
-    for morphemes, ids in zip(words, batch, strict=True) if spec else ():
-        assert spec is not None
+    for morphemes, ids in zip(words, batch, strict=True):
+        if spec is None:  # the tokens' text is not known
+            break
         # Offsets count bytes from the word's end, because its first token may hold a space.
         sizes = [len(spec.token_bytes(index).strip(b" ")) for index in reversed(ids[lead:])]
         *gold, size = accumulate(len(each.encode()) for each in reversed(morphemes))

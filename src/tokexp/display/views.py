@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from tokexp.analysis.usage import new_ids
+from tokexp.analysis.compare import new_ids
 from tokexp.encoding import reference, stages
 from tokexp.encoding.fast.backend import runs_on_kernel
 from tokexp.errors import TokexpError, plural

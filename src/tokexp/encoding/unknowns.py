@@ -1,7 +1,6 @@
 """Text that a tokenizer loses, by turning it into the unknown token or by dropping it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from tokexp.encoding import stages
 from tokexp.encoding.char_classes import CODE_POINTS
 from tokexp.spec import Spec
 
-HARMLESS_SHARE = 0.002  # a stray symbol or two cannot tip a comparison
+HARMLESS_SHARE = 0.002  # a stray symbol or two cannot decide a comparison
 
 
 class CharacterCounts:
@@ -49,7 +48,16 @@ def lost_characters(spec: Spec, characters: Iterable[str]) -> list[str]:
     return [char for char in characters if not all(map(is_spelled, stages.normalize(spec, char)))]
 
 
-def unknown_share(spec: Spec, uses: NDArray[Any], characters: Mapping[str, float]) -> float:
+def byte_count(characters: Mapping[str, int]) -> int:
+    """The UTF-8 size of a text in which each character occurs so often."""
+    return sum(len(char.encode()) * seen for char, seen in characters.items())
+
+
+def lost_bytes(spec: Spec, characters: Mapping[str, int]) -> int:
+    return byte_count({char: characters[char] for char in lost_characters(spec, characters)})
+
+
+def unknown_share(spec: Spec, uses: NDArray[np.int64], characters: Mapping[str, float]) -> float:
     """The share of a corpus's tokens that are unknown. Each character that is dropped counts as one.
 
     `uses` says how often each id occurs in the corpus, and `characters` how often each character does.

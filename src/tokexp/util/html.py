@@ -13,7 +13,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from html import escape
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import regex
 
@@ -100,7 +100,7 @@ def report(headline: str, notes: Iterable[str] = (), table: pd.DataFrame | None 
 
 
 def frame(table: pd.DataFrame) -> str:
-    """The first MAX_ROWS rows of a table, without its index. Numbers line up right and text left."""
+    """The first MAX_ROWS rows of a table, without its index. It scrolls if the page is narrower."""
     # Not DataFrame.to_html: it strips the spaces around a cell, and " the" is another token than "the".
     rows = [list(map(cell_text, row)) for row in table.head(MAX_ROWS).astype(object).to_numpy()]
     numeric = [all(_NUMBER.fullmatch(row[at]) for row in rows) for at in range(table.shape[1])]
@@ -108,7 +108,8 @@ def frame(table: pd.DataFrame) -> str:
     head = "".join(_cell("th", str(name), side) for name, side in zip(table.columns, sides, strict=True))
     body = "".join(f"<tr>{''.join(map(partial(_cell, 'td'), row, sides))}</tr>" for row in rows)
     more = paragraph(f"The first {MAX_ROWS} of {len(table):,} rows.") if len(table) > MAX_ROWS else ""
-    return f'<table style="margin-left:0"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{more}'
+    markup = f'<table style="margin-left:0"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+    return f'<div style="max-width:100%;overflow-x:auto">{markup}</div>{more}'
 
 
 def _cell(tag: str, text: str, side: str) -> str:
@@ -116,11 +117,11 @@ def _cell(tag: str, text: str, side: str) -> str:
     return f'<{tag} style="text-align:{side};white-space:{wrap}"><bdi>{escape(text)}</bdi></{tag}>'
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: object) -> str:
     """A value as a table shows it: nothing for a missing one, and signs for the spaces around a text."""
     import pandas as pd
 
-    if pd.isna(value) is True:
+    if pd.isna(value) is True:  # type: ignore[call-overload]
         return ""
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -11,7 +11,9 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import font_manager, pyplot, rcParams, ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
@@ -56,7 +58,7 @@ def _family_with(char: str) -> str | None:
     return None
 
 
-def _legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+def _legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
     # Named afterwards, because `legend` drops a label that starts with an underscore.
     legend = ax.legend(handles, ["?"] * len(handles), frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     for text, name in zip(legend.get_texts(), names, strict=True):
@@ -133,25 +135,12 @@ def curves(
     return ax
 
 
-def budget_curve(
-    sizes: ArrayLike,
-    savings: ArrayLike,
-    low: ArrayLike | None = None,
-    high: ArrayLike | None = None,
-    *,
-    ax: Axes | None = None,
-) -> Axes:
-    """The share of tokens saved against the number of new tokens, with a band from `low` to `high`."""
-    return budget_curves({"": [sizes, savings, low, high]}, ax=ax)
-
-
-def budget_curves(series: Mapping[str, Sequence[Any]], *, ax: Axes | None = None) -> Axes:
-    """A `budget_curve` for each name's sizes, savings, lows and highs."""
-    lines = {name: (sizes, savings) for name, (sizes, savings, _, _) in series.items()}
+def budget_curves(tables: Mapping[str, pd.DataFrame], *, ax: Axes | None = None) -> Axes:
+    """For each name's table, `saving` against `n_tokens`, in a band from `saving_low` to `saving_high`."""
+    lines = {name: (table["n_tokens"], table["saving"]) for name, table in tables.items()}
     ax = curves(lines, xlabel="new tokens", ylabel="tokens saved", percent=True, ax=ax)
-    for (sizes, _, low, high), colour in zip(series.values(), cycle(COLOURS)):
-        if low is not None and high is not None:
-            ax.fill_between(sizes, low, high, color=colour, alpha=0.2, linewidth=0)
+    for table, colour in zip(tables.values(), cycle(COLOURS)):
+        ax.fill_between("n_tokens", "saving_low", "saving_high", data=table, color=colour, alpha=0.2, lw=0)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter("{x:,.0f}")
     return ax

@@ -1,4 +1,4 @@
-"""The one way in which a result shows itself: a headline, some notes and a table."""
+"""How every result displays: a headline, some notes and a table."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from tokexp.util import html
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Row = Mapping[Any, Any]  # a table's cells, by column
 
 
 class Report:
@@ -49,7 +51,7 @@ def number_text(value: float, form: str) -> str:
     return "" if math.isnan(value) else form.format(value)
 
 
-def interval_text(row: Mapping[Any, Any], name: str, form: str) -> str:
+def interval_text(row: Row, name: str, form: str) -> str:
     """A row's `name` with its `name_low` and `name_high`, as "12.0% (11.5% to 12.5%)", as far as known."""
     value, low, high = (number_text(row[name + end], form) for end in ("", "_low", "_high"))
     return f"{value} ({low} to {high})" if low and row[f"{name}_low"] != row[f"{name}_high"] else value
