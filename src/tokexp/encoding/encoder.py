@@ -1,7 +1,9 @@
 """Text to ids: checks the input, spreads blocks over threads and gathers their ids."""
 
+import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +15,9 @@ from tokexp.encoding.fast.backend import KernelBackend, runs_on_kernel
 from tokexp.encoding.fast.pre_tokenizer import PreTokenizer
 from tokexp.encoding.fast.threads import in_order
 from tokexp.encoding.library_backend import LibraryBackend
+from tokexp.encoding.patterns import has_guard, without_prefix_stage
 from tokexp.errors import TokexpError, whole_number
+from tokexp.formats.hf_stages import GUARDED_TEXT
 from tokexp.spec import Spec
 from tokexp.util.forks import cached_property
 from tokexp.util.jit import Ints
@@ -21,7 +25,7 @@ from tokexp.util.memory import fill, resize
 
 DEFAULT_THREADS = 4  # at most: each has a cache of its own to fill and to hold
 MAX_THREADS = 64
-_FIRST_ROOM = 1 << 26  # bytes at most; an allocation this large grows without being copied
+_FIRST_CAPACITY = 1 << 26  # bytes at most; an allocation this large grows without being copied
 
 
 def _listed(texts: Iterable[str]) -> list[str]:
@@ -49,10 +53,10 @@ class _Output:
     """The ids of the blocks so far. A bytearray grows in place, so they never exist twice."""
 
     def __init__(self, sizes: NDArray[np.int64]) -> None:
-        """`sizes` are the texts' lengths. The first room holds half as many ids, which is usual."""
+        """`sizes` are the texts' lengths. At first there is space for half as many ids, which is usual."""
         self._ids, self._offsets = bytearray(), np.zeros(len(sizes) + 1, np.int64)
         self._count, self._ended = 0, 1
-        resize(self._ids, min(2 * int(sizes.sum()), _FIRST_ROOM))
+        resize(self._ids, min(2 * int(sizes.sum()), _FIRST_CAPACITY))
 
     def add(self, ids: Ints, ends: NDArray[np.integer]) -> None:
         """`ends` says where among `ids` each of the block's texts ends."""
@@ -74,7 +78,13 @@ class Encoder:
 
     @cached_property
     def _backend(self) -> KernelBackend | LibraryBackend:
-        return KernelBackend(self._spec) if runs_on_kernel(self._spec) else LibraryBackend(self._spec)
+        has_kernel = runs_on_kernel(without_prefix_stage(self._spec))
+        return KernelBackend(self._spec) if has_kernel else LibraryBackend(self._spec)
+
+    @cached_property
+    def _guarded(self) -> LibraryBackend | None:
+        """For the one run of text that a guarded regex cuts differently from the kernel."""
+        return LibraryBackend(self._spec) if has_guard(self._spec) else None
 
     @cached_property
     def _pre_tokenizer(self) -> PreTokenizer:
@@ -88,7 +98,7 @@ class Encoder:
     def encode(self, text: str, allow_special: Allowed = False) -> list[int]:
         if not isinstance(text, str):
             raise TokexpError(f"encode takes one str, not {type(text).__name__}. For many, use encode_batch.")
-        ids = self._backend.encode_short(text, allow_special)
+        ids = None if GUARDED_TEXT in text else self._backend.encode_short(text, allow_special)
         return self._encode([text], allow_special, 1).ids.tolist() if ids is None else ids
 
     def encode_batch(
@@ -108,19 +118,16 @@ class Encoder:
     def _encode(self, texts: list[str], allow_special: Allowed, threads: int | None) -> TokenBatch:
         sizes = np.fromiter(map(len, texts), np.int64, len(texts))
         backend, output = self._backend, _Output(sizes)
+        if self._guarded and any(map(operator.contains, texts, repeat(GUARDED_TEXT))):
+            backend = self._guarded
         threads = _thread_count(threads, int(sizes.sum()))
         if isinstance(backend, LibraryBackend):
             for first, last in spans(sizes):
                 batch = TokenBatch.from_lists(backend.encode(texts[first:last], allow_special, threads))
                 output.add(batch.ids, batch.offsets[1:])
         else:
-            in_order(
-                backend.blocks(texts, sizes, allow_special),
-                backend.engine.buffers,
-                backend.run,
-                output.add,
-                threads,
-            )
+            blocks = backend.blocks(texts, sizes, allow_special)
+            in_order(blocks, backend.engine.buffers, backend.run, output.add, threads)
         return output.batch()
 
     def pre_tokens(self, texts: Iterable[str]) -> Pieces:

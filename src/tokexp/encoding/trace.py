@@ -12,6 +12,7 @@ from tokexp import bytemap
 from tokexp.encoding import lookup, reference
 from tokexp.encoding.encoder import Encoder
 from tokexp.encoding.fast.backend import runs_on_kernel
+from tokexp.encoding.patterns import without_prefix_stage
 from tokexp.encoding.segments import Segmenter
 from tokexp.encoding.stages import split_normalized
 from tokexp.errors import TokexpError
@@ -189,7 +190,7 @@ def _look_up_piece(spec: Spec, piece: str) -> PieceTrace:
 def trace(spec: Spec, encoder: Encoder, text: str) -> Trace:
     if not isinstance(text, str) or len(text) > MAX_TRACE_CHARS:
         raise TokexpError(f"trace takes one str of at most {MAX_TRACE_CHARS:,} characters: try a sentence.")
-    if spec.rules.has_merges and not runs_on_kernel(spec):
+    if spec.rules.has_merges and not runs_on_kernel(without_prefix_stage(spec)):
         raise TokexpError(f"{spec.name} is run by `tokenizers`, so there are no steps to trace.")
     trace_piece = _trace_piece if spec.rules.has_merges else _look_up_piece
     bytemap.utf8(text)
