@@ -31,6 +31,8 @@ _KINDS = {
     "roberta": ("MaskedLM", _DECODER | {"pad_token_id": 1}),
 }
 KINDS = list(_KINDS)
+_ZAMBA = {"num_hidden_layers": 2, "layers_block_type": ["hybrid"] * 2, "n_mamba_heads": 2, "chunk_size": 4}
+_KINDS["zamba2"] = ("CausalLM", _GROUPED | _ZAMBA)  # its layers share weights
 
 
 @cache

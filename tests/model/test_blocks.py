@@ -45,6 +45,16 @@ def test_blocks_are_the_stream_that_transformers_gives(tmp_path_factory, corpus,
         assert [block["input_ids"] for block in training_blocks(ours, source, length)] == expected
 
 
+@pytest.mark.parametrize("source", ["example:llama3", "example:mistral", "google-t5/t5-small"])
+@pytest.mark.parametrize("length", [2, 5])
+def test_each_document_starts_as_the_tokenizer_starts_it(source, length):
+    corpus, hf = ["One document.", "Two", "And a third one."], loaded(source).to_hf()
+    encoded = [[each for each in ids if each != hf.eos_token_id] for ids in hf(corpus).input_ids]
+    stream = [each for ids in encoded for each in (*ids, hf.eos_token_id)]
+    found = [each for block in training_blocks(loaded(source), corpus, length) for each in block["input_ids"]]
+    assert found == stream[: len(stream) // length * length]
+
+
 def test_shards_stay_on_disk_even_in_a_pickle(tmp_path):
     shards = tokexp.encode_to_shards(tok(), ["abcdefg"] * 200_000, tmp_path)  # 7 MB
     training_blocks(tok(), shards, 8)  # The first call builds the tokenizer's tables.

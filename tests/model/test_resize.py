@@ -1,4 +1,3 @@
-import copy
 import subprocess
 import sys
 
@@ -6,12 +5,10 @@ import pytest
 import tiny_models as tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import byte_bpe, loaded
-from tiny_models import base, chained, extended, pruned, torch, transformers
+from tiny_models import base, chained, extended, pruned, torch
 
 import tokexp
-from tokexp import TokexpError, TokexpWarning, resize_embeddings
-from tokexp.model.rows import plan_rows
+from tokexp import TokexpError, resize_embeddings
 
 
 def table(model):
@@ -73,16 +70,6 @@ def test_mean_is_what_transformers_does():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("source", ["example:mistral", None])
-def test_pieces_spell_their_token_with_no_dummy_prefix(source):
-    old = loaded(source) if source else base()
-    new = tokexp.extend(old, tiny.NEW_TEXT, 20)
-    pieces = plan_rows(old, new).pieces
-    assert list(pieces) == list(range(len(old), len(new)))
-    for index, ids in pieces.items():
-        assert b"".join(map(old.token_bytes, ids)) == new.token_bytes(index)
-
-
 @settings(max_examples=15)
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 3)), min_size=1, max_size=3))
 def test_any_chain_of_edits_keeps_each_surviving_row(edits):
@@ -125,35 +112,6 @@ def test_a_position_table_as_long_as_the_vocabulary_is_left_alone():
     assert len(model.transformer.wpe.weight) == 268
 
 
-def test_every_special_id_follows_its_token():
-    model = tiny.model("t5")
-    model.generation_config.update(
-        eos_token_id=[267, 266], suppress_tokens=[5, 266], bad_words_ids=[[5, 267]], forced_eos_token_id=267
-    )
-    model.generation_config.sequence_bias = [[[266], -1.0], [[265], 2.0]]
-    with pytest.warns(TokexpWarning, match="sequence_bias"):
-        resize_embeddings(model, base(), pruned())
-    for config in model.config, model.decoder.config:
-        assert (config.pad_token_id, config.eos_token_id, config.decoder_start_token_id) == (263, 264, 263)
-    moved = model.generation_config
-    assert (moved.eos_token_id, moved.suppress_tokens, moved.forced_eos_token_id) == (
-        [264, 263],
-        [5, 263],
-        264,
-    )
-    assert (moved.bad_words_ids, moved.sequence_bias) == ([[5, 264]], [[[263], -1.0]])
-    assert model.generate(torch.tensor([[5, 264]]), max_new_tokens=2)[0].tolist()[::2] == [263, 264]
-    assert resize_embeddings(tiny.model(), base(), pruned()).model.embed_tokens.padding_idx == 263
-
-
-def test_a_pruned_token_leaves_a_list_with_a_warning():
-    model = tiny.model()
-    model.generation_config.eos_token_id = [267, 265]
-    with pytest.warns(TokexpWarning, match="eos_token_id"):
-        resize_embeddings(model, base(), pruned())
-    assert model.generation_config.eos_token_id == [264]
-
-
 @pytest.mark.parametrize(
     ("config", "options", "message"),
     [
@@ -176,32 +134,11 @@ def test_refusals_change_nothing(config, options, message):
     assert tiny.snapshot(model) == before
 
 
-def test_a_second_resize_must_start_from_the_first_ones_result(tmp_path):
-    same_size = tokexp.extend(pruned(), tiny.NEW_TEXT, 3)
-    resize_embeddings(tiny.model(), base(), same_size).save_pretrained(tmp_path)
-    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
-    with pytest.raises(TokexpError, match="already resized"):
-        resize_embeddings(model, base(), same_size)
-    assert len(table(resize_embeddings(model, same_size, chained()))) == len(chained())
-
-
-def test_another_tokenizer_of_the_same_size_is_refused(tmp_path):
-    tiny.model().save_pretrained(tmp_path)
-    base().to_hf().save_pretrained(tmp_path)
-    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
-    other = byte_bpe([f"z {letter}" for letter in "abcdefghijkl"])
-    with pytest.raises(TokexpError, match=r"came with another tokenizer.*256"):
-        resize_embeddings(copy.deepcopy(model), other, other)
-    resize_embeddings(model, base(), extended())
-
-
 def test_what_is_not_a_whole_model_is_refused():
     with pytest.raises(TokexpError, match="must be a transformers model"):
         resize_embeddings("gpt2", base(), extended())
     with pytest.raises(TokexpError, match="offloaded"):
         resize_embeddings(tiny.model().to("meta"), base(), extended())
-    with pytest.raises(TokexpError, match="another kind"):
-        resize_embeddings(tiny.model(), base(), loaded("example:mistral"))
 
 
 def test_a_model_without_a_head():

@@ -1,19 +1,19 @@
 """A corpus as blocks of token ids of one length, which is how a language model is trained."""
 
 import os
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from tokexp.corpus import chunks, documents
+from tokexp.corpus import CorpusLike, chunks, documents
 from tokexp.encoding.batch import TokenBatch
-from tokexp.errors import TokexpError, checked_index, whole_number
-from tokexp.formats import hf_config
+from tokexp.errors import TokexpError, checked_index, plural, whole_number
+from tokexp.model.rows import role_ids, with_template
 from tokexp.shards import MANIFEST, Shards, read_shards, vocabulary_digest
-from tokexp.tokenizer import Tokenizer, load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 
 _PROBED_DOCUMENTS, _PROBED_TOKENS = 32, 256  # how much of a shard is checked against the tokenizer
 
@@ -21,14 +21,14 @@ _PROBED_DOCUMENTS, _PROBED_TOKENS = 32, 256  # how much of a shard is checked ag
 class Blocks(Sequence[dict[str, list[int]]]):
     """A dataset for transformers' Trainer. `blocks[i]` is a dict of `input_ids` and `labels`.
 
-    Think of all documents as one stream, with EOS after each. That stream is never built: each block is cut
-    from the encoded documents when it is asked for. So shards stay on disk, and the copy of the dataset
-    that a DataLoader sends to each of its workers holds only their folder's name.
+    Think of all documents as one stream, each between `start` and EOS. That stream is never built: a block
+    is cut from the encoded documents when it is asked for. So shards stay on disk, and the copy of the
+    dataset that a DataLoader sends to each of its workers holds only their folder's name.
     """
 
-    def __init__(self, parts: Shards | list[TokenBatch], eos: int, length: int) -> None:
-        self._parts, self._eos, self._length = parts, eos, length
-        self._starts = [0, *accumulate(len(part.ids) + len(part) for part in parts)]
+    def __init__(self, parts: Shards | list[TokenBatch], start: list[int], eos: int, length: int) -> None:
+        self._parts, self._start, self._eos, self._length = parts, start, eos, length
+        self._starts = [0, *accumulate(len(part.ids) + len(part) * (len(start) + 1) for part in parts)]
 
     @property
     def n_tokens(self) -> int:
@@ -47,54 +47,70 @@ class Blocks(Sequence[dict[str, list[int]]]):
         while missing := self._length - len(ids):  # A block can run on into the next part.
             place = start + len(ids)
             number = bisect_right(self._starts, place) - 1
-            ids += _stretch(self._parts[number], place - self._starts[number], missing, self._eos)
+            ids += self._stretch(self._parts[number], place - self._starts[number], missing)
         # The model itself shifts the labels by one position.
         return {"input_ids": ids, "labels": ids.copy()}
+
+    def _stretch(self, part: TokenBatch, place: int, size: int) -> list[int]:
+        """Up to `size` ids from position `place` of the stream of one part's documents."""
+
+        def position(document: int) -> int:
+            return int(part.offsets[document]) + document * (len(self._start) + 1)
+
+        first, ids = bisect_right(range(len(part)), place, key=position) - 1, list[int]()
+        skipped = place - position(first)
+        for document in range(first, len(part)):
+            text = part.ids[part.offsets[document] : part.offsets[document + 1]]
+            for each in np.array(self._start, int), text, np.array([self._eos]):
+                ids += each[skipped : skipped + size - len(ids)].tolist()
+                skipped = max(0, skipped - len(each))
+            if len(ids) == size:
+                break
+        return ids
 
     def __repr__(self) -> str:
         return f"<Blocks: {len(self):,} of {self._length:,} tokens>"
 
 
-def training_blocks(tok: Any, corpus_or_shards: Any, length: int) -> Blocks:
+def training_blocks(tok: TokenizerLike, corpus_or_shards: CorpusLike | Shards, length: int) -> Blocks:
     """Documents packed into blocks of `length` tokens, as a dataset that transformers' Trainer takes.
 
     `tok` is a tokenizer with an EOS token, or anything that `load` takes. `corpus_or_shards` is a corpus,
     whose ids are then held in memory, or the result or folder of `encode_to_shards`, which stays on disk.
-    Documents keep their order, and EOS follows each. The tokens past the last whole block are left out.
+    Documents keep their order. Each starts with BOS if the tokenizer adds one, and ends in EOS. The tokens
+    past the last whole block are left out.
 
         Trainer(model, arguments, train_dataset=tokexp.training_blocks(tok, "corpus.txt", 512)).train()
     """
     tok = load(tok)
     length = whole_number("length", length, minimum=2)  # A block of one token has nothing to predict.
-    eos = _eos_id(tok)
-    blocks = Blocks(_encoded(tok, corpus_or_shards), eos, length)
+    eos, template = _eos_id(tok), with_template(tok, [-1])
+    blocks = Blocks(_encoded(tok, corpus_or_shards), template[: template.index(-1)], eos, length)
     if not blocks:
         raise TokexpError(
-            f"corpus_or_shards has {blocks.n_tokens:,} tokens, too few for one block of length={length:,}. "
-            "Give more text, or a smaller length."
+            f"corpus_or_shards has {plural(blocks.n_tokens, 'token')}, too few for one block of "
+            f"length={length:,}. Give more text, or a smaller length."
         )
     return blocks
 
 
 def _eos_id(tok: Tokenizer) -> int:
-    name = hf_config.settings(tok.spec).get("eos_token")
-    if not name or (eos := tok.token_to_id(name)) is None:
+    if (eos := role_ids(tok).get("eos_token")) is None:
         raise TokexpError(
             f"{tok.spec.name} names no eos_token to put between documents. Load it from a folder with its "
-            'tokenizer_config.json, or name one: hf = tok.to_hf(); hf.add_special_tokens({"eos_token": '
-            '"</s>"}); tok = tokexp.load(hf).'
+            'tokenizer_config.json, or name one: tok = tokexp.add_special_tokens(tok, {"eos_token": "</s>"}).'
         )
     return eos
 
 
-def _encoded(tok: Tokenizer, source: Any) -> Shards | list[TokenBatch]:
+def _encoded(tok: Tokenizer, source: CorpusLike | Shards) -> Shards | list[TokenBatch]:
     if isinstance(source, str | os.PathLike) and os.path.isfile(os.path.join(source, MANIFEST)):
         source = read_shards(source)
     if not isinstance(source, Shards):
         texts = documents(source, name="corpus_or_shards")
         return [tok.encode_batch(chunk) for chunk in chunks(texts)]
     has_other_tokens = source.n_ids != len(tok) or source._vocabulary not in (None, vocabulary_digest(tok))
-    if has_other_tokens or (len(source) and _is_foreign(tok, source[0])):
+    if has_other_tokens or (len(source) and _encodes_differently(tok, source[0])):
         raise TokexpError(
             f"The shards in {source.folder} were encoded by another tokenizer ({source.tokenizer}, "
             f"{source.n_ids:,} ids) than tok ({tok.spec.name}, {len(tok):,} ids). Give that one, or encode "
@@ -103,8 +119,8 @@ def _encoded(tok: Tokenizer, source: Any) -> Shards | list[TokenBatch]:
     return source
 
 
-def _is_foreign(tok: Tokenizer, shard: TokenBatch) -> bool:
-    """Whether `tok` would have written most of a sample of these documents otherwise.
+def _encodes_differently(tok: Tokenizer, shard: TokenBatch) -> bool:
+    """Whether `tok` encodes most of a sample of these documents differently.
 
     Two tokenizers can have the same tokens and cut text differently, and a manifest may lack the digest.
     """
@@ -125,15 +141,3 @@ def _is_foreign(tok: Tokenizer, shard: TokenBatch) -> bool:
             compared = len(ids) if len(ids) == end - start else len(ids) // 2
             votes.append(ours[:compared] != ids[:compared] and tok.encode(tok.decode(ids)) != ids)
     return 2 * sum(votes) > len(votes)
-
-
-def _stretch(part: TokenBatch, start: int, size: int, eos: int) -> list[int]:
-    """Up to `size` ids from position `start` of the stream of one part's documents."""
-
-    def ends_before(place: int) -> int:
-        # Each earlier document adds an EOS, so that of document `n` is at position `offsets[n + 1] + n`.
-        return bisect_left(range(len(part)), place, key=lambda number: int(part.offsets[number + 1]) + number)
-
-    first, last = ends_before(start), ends_before(start + size)
-    ids = part.ids[start - first : start + size - last]
-    return np.insert(ids, part.offsets[first + 1 : last + 1] - (start - first), eos).tolist()

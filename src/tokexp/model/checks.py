@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from tokexp.formats import hf_config, manifest
 from tokexp.model import settings
 from tokexp.model.assignments import Assignment
 from tokexp.model.rows import RowPlan
+from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, load
 
 if TYPE_CHECKING:
@@ -91,16 +93,26 @@ def require_own(model: PreTrainedModel, tok: Tokenizer, argument: str, *, whole:
             f"{_label(tok, argument)} is not that one. {_ADVICE} If its rows have changed since, run: "
             f"del model.config.{STAMP}"
         )
-    if (own := _own_tokenizer(model)) is not None:
-        pairs = list(zip(own.spec.tokens, tok.spec.tokens, strict=False))
-        differing = [index for index, (theirs, ours) in enumerate(pairs) if theirs != ours]
-        if len(differing) > _DIFFERING_SHARE * len(pairs):
-            theirs, ours = pairs[differing[0]]
-            raise TokexpError(
-                f"The model came with another tokenizer than {_label(tok, argument)}: {len(differing):,} ids "
-                f"differ, such as {differing[0]}, which is {theirs!r} to the model and {ours!r} here. "
-                f'{_ADVICE} If you moved its rows by other means, set model.config.name_or_path = "".'
-            )
+    differences = []
+    for own in _own_tokenizers(model):
+        differences.append(own and _differing_tokens(own.spec, tok.spec))
+        if not differences[-1]:
+            return
+    if differences:
+        raise TokexpError(
+            f"The model came with another tokenizer than {_label(tok, argument)}: {differences[0]}. "
+            f'{_ADVICE} If you moved its rows by other means, set model.config.name_or_path = "".'
+        )
+
+
+def _differing_tokens(own: Spec, spec: Spec) -> str | None:
+    pairs = list(zip(own.tokens, spec.tokens, strict=False))
+    differing = [index for index, (theirs, ours) in enumerate(pairs) if theirs != ours]
+    if len(differing) <= _DIFFERING_SHARE * len(pairs):
+        return None
+    theirs, ours = pairs[differing[0]]
+    example = f"{differing[0]}, which is {theirs!r} to the model and {ours!r} here"
+    return f"{len(differing):,} ids differ, such as {example}"
 
 
 def _label(tok: Tokenizer, argument: str) -> str:
@@ -121,23 +133,22 @@ def digest(tok: Tokenizer, size: int) -> str:
     return hashlib.sha256(json.dumps(tok.spec.tokens[:size]).encode()).hexdigest()
 
 
-def _own_tokenizer(model: PreTrainedModel) -> Tokenizer | None:
-    """The tokenizer.json that came with the model, if it is on this machine and not one of tokexp's."""
-    from huggingface_hub import try_to_load_from_cache
+def _own_tokenizers(model: PreTrainedModel) -> Iterator[Tokenizer | None]:
+    """The tokenizer.json of each folder here that the model may be from. None where that shows nothing.
 
-    if not (name := model.config.name_or_path):
-        return None
-    try:
-        found = (
-            Path(name, "tokenizer.json")
-            if Path(name).is_dir()
-            else try_to_load_from_cache(name, "tokenizer.json")
-        )
-        if not isinstance(found, str | Path) or Path(found).with_name(manifest.NAME).exists():
-            return None
-        return load(Path(found))
-    except (TokexpError, OSError, ValueError):  # no file, not a Hub id, or a kind that tokexp does not read
-        return None
+    A model does not record its revision, so any cached revision with weights may be the one.
+    """
+    from huggingface_hub import constants
+
+    name = model.config.name_or_path
+    cached = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
+    folders = [Path(name)] if name and os.path.isdir(name) else sorted(cached.glob("*"))
+    with_weights = [each for each in folders if any(each.glob("*.safetensors")) or any(each.glob("*.bin"))]
+    for folder in with_weights or folders:
+        try:
+            yield None if (folder / manifest.NAME).exists() else load(folder / "tokenizer.json")
+        except TokexpError:  # no such file, or a kind that tokexp does not read
+            yield None
 
 
 def require_workable(model: PreTrainedModel, new: Tokenizer, plan: RowPlan) -> None:
@@ -194,11 +205,11 @@ def _refuse_hashed_ids(model: PreTrainedModel, plan: RowPlan) -> None:
 
 def _refuse_shifted_positions(model: PreTrainedModel, plan: RowPlan) -> None:
     for path, index in settings.positions_by_padding(model):
-        if plan.kept.get(index, index) != index:
+        if index < plan.old_size and plan.kept.get(index) != index:
             raise TokexpError(
                 f"{type(model).__name__} lays out its positions ({path}) by the id of its padding token, "
-                f"which this edit moves from {index:,} to {plan.kept[index]:,}. Give an edit that keeps that "
-                "id, such as tokexp.extend without tokexp.prune."
+                f"{index:,}, which the new tokenizer does not keep. Give one that keeps that id, such as the "
+                "result of tokexp.extend without tokexp.prune."
             )
 
 
@@ -220,7 +231,7 @@ def require_same_outputs(
 
     if problem := probe.difference(base_copy, model, base, new, plan):
         raise TokexpError(
-            f"The resized {type(model).__name__} would not work as before: {problem}. It is unchanged. "
-            "It depends on token ids in a way that tokexp cannot update. Use an edit that keeps the ids and "
-            "the special tokens, such as tokexp.extend, or tokexp.replace, which keeps the size too."
+            f"The resized {type(model).__name__} would not work as before: {problem}. It uses token "
+            "ids in a way that tokexp cannot update, so it was left unchanged. Use an edit that keeps the "
+            "ids and the special tokens, such as tokexp.extend, or tokexp.replace, which keeps the size too."
         )

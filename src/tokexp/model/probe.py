@@ -6,14 +6,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from tokexp.formats import hf_stages
 from tokexp.model import meta, settings, tensors
-from tokexp.model.rows import RowPlan
-from tokexp.spec import MAX_IDS
+from tokexp.model.rows import RowPlan, role_ids, with_template
 from tokexp.tokenizer import Tokenizer
 
 _TOKENS = 8
-_TEXT = MAX_IDS  # marks the text's place in a template; no token has this id
 
 
 def difference(
@@ -21,35 +18,38 @@ def difference(
 ) -> str | None:
     """How the outputs of `after` differ. None if they do not, or if `before` cannot run on text alone."""
     named = {index for *_, index in settings.named_ids(before)}
-    kept = [old for old, index in plan.kept.items() if index not in plan.pieces and old not in named]
-    ordinary = [old for old in kept if base.spec.ordinary[old]]
-    text = ordinary[:: -(len(ordinary) // _TOKENS + 1)]
-    old_ids, new_ids = _in_template(base, text), _in_template(new, [plan.kept[old] for old in text])
-    sources = {index: old for old, index in plan.kept.items() if index not in plan.pieces} | dict(plan.copies)
+    moved = {old: index for old, index in plan.kept.items() if index not in plan.pieces}
+    ordinary = [old for old in moved if base.spec.ordinary[old] and old not in named]
+    old_text = ordinary[:: -(len(ordinary) // _TOKENS + 1)]
+    new_text = [moved[old] for old in old_text]
+    old_ids, new_ids = with_template(base, old_text), with_template(new, new_text)
+    sources = {index: old for old, index in moved.items()} | dict(plan.copies)
     if [sources.get(index) for index in new_ids] != old_ids:  # The two templates add different tokens.
-        old_ids = [old for old in old_ids if old in plan.kept and plan.kept[old] not in plan.pieces]
-        new_ids = [plan.kept[old] for old in old_ids]
+        moved |= {old: index for index, old in reversed(list(plan.copies.items()))}
+        old_ids = [old for old in old_ids if old in moved]
+        new_ids = [moved[old] for old in old_ids]
     try:
-        expected = _outputs(before, old_ids, {old: old for old in text}, text)
+        expected = _outputs(before, old_ids, old_text)
     except Exception:  # It needs audio, an image or a GPU kernel.
         return None
     try:
-        found = _outputs(after, new_ids, plan.kept, text)
+        if name := _first_difference(expected, _outputs(after, new_ids, new_text)):
+            return f"its output {name} changes on a text whose tokens did not"
+        # CLIP's family finds the end of a text by its ids, so only a text with a new id shows a mistake.
+        pooled = {name: each for name, each in expected.items() if name in ("pooler_output", "text_embeds")}
+        last = max(plan.pieces.keys() - plan.copies.keys() - set(role_ids(new).values()), default=None)
+        if (
+            pooled
+            and last
+            and (name := _first_difference(pooled, _with_alias(after, new_ids, new_text, last)))
+        ):
+            return f"its output {name} changes when a token has a new id but the same row"
     except Exception as error:
         return f"it fails on a text whose tokens did not change ({type(error).__name__}: {error!s:.200})"
-    if name := _first_difference(expected, found):
-        return f"its {name} changes on a text whose tokens did not"
     return None
 
 
-def _in_template(tok: Tokenizer, text: list[int]) -> list[int]:
-    layout = hf_stages.layout(tok.spec.pipeline.get("post_processor"), _TEXT, None)
-    return [index for each in layout for index in (text if each == _TEXT else [each])]
-
-
-def _outputs(
-    model: PreTrainedModel, ids: list[int], moved: Mapping[int, int], text: list[int]
-) -> dict[str, Tensor]:
+def _outputs(model: PreTrainedModel, ids: list[int], text: list[int]) -> dict[str, Tensor]:
     """The model's float outputs by name. Of the logits over the vocabulary, those of the tokens of `text`."""
     model = tensors.shared_copy(model).eval()  # Some models change their own modules as they run.
     inputs = torch.tensor([ids], device=model.get_input_embeddings().weight.device)
@@ -62,11 +62,22 @@ def _outputs(
     found = {
         name: each for name, each in outputs.items() if torch.is_tensor(each) and each.is_floating_point()
     }
-    has_head, columns = model.get_output_embeddings() is not None, [moved[old] for old in text]
+    has_head = model.get_output_embeddings() is not None
     for name, each in found.items():
-        if has_head and "logits" in name and each.ndim and each.shape[-1] > max(columns):
-            found[name] = each[..., columns]
+        if has_head and "logits" in name and each.ndim and each.shape[-1] > max(text):
+            found[name] = each[..., text]
     return found
+
+
+def _with_alias(model: PreTrainedModel, ids: list[int], text: list[int], alias: int) -> dict[str, Tensor]:
+    """The outputs when the id `alias` stands for the text's first token, and has that token's row."""
+    rows = model.get_input_embeddings().weight.data
+    own = rows[alias].clone()
+    try:
+        rows[alias] = rows[text[0]]
+        return _outputs(model, [alias if index == text[0] else index for index in ids], text)
+    finally:
+        rows[alias] = own
 
 
 def _first_difference(expected: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> str | None:

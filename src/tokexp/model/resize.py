@@ -64,8 +64,8 @@ def resize_embeddings(
     checks.require_workable(model, new, plan)
     rows = tensors.new_row_count(model, plan, multiple_of)
     changes = [
-        *settings.moved_ids(model, base, plan.kept),
-        *settings.new_roles(model, base, new, plan.kept),
+        *settings.updated(model, base, new, plan),
+        *tensors.new_tokenizer(given, new),
         *settings.new_sizes(model, old_rows, rows, len(new)),
         checks.stamp(model, base, new, plan.in_place),
     ]

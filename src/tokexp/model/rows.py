@@ -1,14 +1,27 @@
-"""Where each new row comes from. Tokens are matched by name and not by id, so any chain of edits works."""
+"""Where each new row comes from. Tokens are matched by their text, so any two tokenizers can be paired."""
 
 from collections.abc import Container, Mapping, Sequence
+from itertools import pairwise
 from types import MappingProxyType
 from typing import NamedTuple
 
 from tokexp.encoding import reference
 from tokexp.encoding.batch import Pieces
-from tokexp.errors import TokexpError
-from tokexp.spec import RESERVED_NAME
+from tokexp.formats import hf_config, hf_stages
+from tokexp.spec import MAX_IDS, RESERVED_NAME
 from tokexp.tokenizer import Tokenizer, encoder_of
+
+# Each role, and those that can stand in for it in a tokenizer without it. The first has the first choice.
+ROLES = {
+    "eos_token": ("sep_token",),
+    "bos_token": ("cls_token", "eos_token"),
+    "sep_token": ("eos_token",),
+    "cls_token": ("bos_token",),
+    "mask_token": (),
+    "pad_token": (),
+    "unk_token": (),
+}
+_SHUFFLED = 0.1  # Edits keep the order of tokens. Two trainings reverse nearly half of all neighbours.
 
 
 class RowPlan(NamedTuple):
@@ -19,8 +32,9 @@ class RowPlan(NamedTuple):
     old_size: int  # the base's ids, without any padding rows
     in_place: bool  # every old token keeps its id
     new_size: int  # the new tokenizer's ids
-    # New special tokens that take over an old one's role, and its exact row: new id to old id.
+    # New special tokens that take over an old one's role, and with it its exact row: new id to old id.
     copies: Mapping[int, int] = MappingProxyType({})
+    is_foreign: bool = False  # the new tokenizer is another model's, and no edit of the base
 
     @property
     def keeps_ids(self) -> bool:
@@ -29,30 +43,40 @@ class RowPlan(NamedTuple):
 
 
 def plan_rows(base: Tokenizer, new: Tokenizer, untrained: Container[int] = ()) -> RowPlan:
-    """A renamed token keeps its row, unless its old name or `untrained` says that the row holds nothing."""
-    if base.spec.kind != new.spec.kind:
-        raise TokexpError(
-            f"new ({new!r}) is another kind of tokenizer than base ({base!r}). Give an edit of base."
-        )
+    """Match tokens by name, and for another model's tokenizer also by their role or their bytes.
+
+    A renamed token keeps its row, unless its old name or `untrained` says that the row holds nothing.
+    """
     old_tokens = _under_new_names(base, new)
-    old_ids = {token: index for index, token in enumerate(old_tokens)}
-    kept: dict[int, int] = {}
-    pieces: dict[int, list[int]] = {}
-    for index, token in enumerate(new.spec.tokens):
-        if token is None:
+    kept, reset = _match_names(base, new, old_tokens, untrained)
+    old_roles, new_roles = role_ids(base), role_ids(new)
+    reversed_pairs = sum(left > right for left, right in pairwise(kept))
+    is_foreign = (
+        base.spec.kind != new.spec.kind
+        or reversed_pairs > _SHUFFLED * len(kept)
+        or any(old not in kept for old in old_roles.values())
+    )
+    if is_foreign:
+        _match_bytes(base, new, kept)
+    matched, copies = set(kept.values()) - reset, {}
+    # The model reads these in every input, or to fill a gap, so they must mean what the old ones did.
+    read = {*with_template(new, []), new_roles.get("mask_token")}
+    for role, index in new_roles.items():
+        old = next((old_roles[each] for each in (role, *ROLES[role]) if each in old_roles), None)
+        if old is None or index in matched:
             continue
-        old = old_ids.get(token)
-        if old is not None and (old_name := base.id_to_token(old)) != token:
+        if is_foreign and old not in kept and index not in reset:
             kept[old] = index
-            if old in untrained or RESERVED_NAME.fullmatch(old_name):
-                pieces[index] = _old_pieces(base, new.token_bytes(index))
-        # An added token is plain text, so "é" added to a byte-level vocabulary is not the byte 0xE9's entry.
-        elif old is not None and (old == index or base.token_bytes(old) == new.token_bytes(index)):
-            kept[old] = index
-        else:
-            pieces[index] = _old_pieces(base, new.token_bytes(index))
+            matched.add(index)
+        elif index in read or (is_foreign and ROLES[role]):
+            copies.setdefault(index, old)
+    pieces = {
+        index: [copies[index]] if index in copies else pieces_of(base, new.token_bytes(index))
+        for index, token in enumerate(new.spec.tokens)
+        if token is not None and index not in matched
+    }
     in_place = all(token is None or kept.get(index) == index for index, token in enumerate(old_tokens))
-    return RowPlan(kept, pieces, len(base), in_place, len(new))
+    return RowPlan(kept, pieces, len(base), in_place, len(new), copies, is_foreign)
 
 
 def _under_new_names(base: Tokenizer, new: Tokenizer) -> Sequence[str | None]:
@@ -64,19 +88,68 @@ def _under_new_names(base: Tokenizer, new: Tokenizer) -> Sequence[str | None]:
     return tokens
 
 
-def _old_pieces(base: Tokenizer, data: bytes) -> list[int]:
-    """The ids that the model has seen for these bytes."""
-    spec, text = base.spec, data.decode(errors="ignore")
-    ids = base.encode(text)
+def _match_names(
+    base: Tokenizer, new: Tokenizer, old_tokens: Sequence[str | None], untrained: Container[int]
+) -> tuple[dict[int, int], set[int]]:
+    """Old id to new id, in the new order, and the new ids of renamed tokens whose rows hold nothing."""
+    old_ids = {token: index for index, token in enumerate(old_tokens) if token is not None}
+    kept, reset = {}, set()
+    for index, token in enumerate(new.spec.tokens):
+        if token is None or (old := old_ids.get(token)) is None:
+            continue
+        if (old_name := base.id_to_token(old)) != token:
+            kept[old] = index
+            if old in untrained or RESERVED_NAME.fullmatch(old_name):
+                reset.add(index)
+            continue
+        # An added token is plain text, so "é" added to a byte-level vocabulary is not the byte 0xE9's entry.
+        is_same_entry = old == index and base.spec.kind == new.spec.kind
+        if is_same_entry or base.token_bytes(old) == new.token_bytes(index):
+            kept[old] = index
+    return kept, reset
+
+
+def _match_bytes(base: Tokenizer, new: Tokenizer, kept: dict[int, int]) -> None:
+    old_ids, matched = ids_by_bytes(base), set(kept.values())
+    for data, index in ids_by_bytes(new).items():
+        if data in old_ids and index not in matched:
+            kept.setdefault(old_ids[data], index)
+
+
+def ids_by_bytes(tok: Tokenizer) -> dict[bytes, int]:
+    """The id of each token that stands for text. `A` wins over the byte token `<0x41>`."""
+    spec = tok.spec
+    plain = [token.id for token in spec.added if not token.special]
+    ids = (*spec.byte_pieces, *spec.ordinary.nonzero()[0].tolist(), *plain)
+    return {spec.token_bytes(index): index for index in ids}
+
+
+def role_ids(tok: Tokenizer) -> dict[str, int]:
+    """The id of each role that the tokenizer names, such as `eos_token`."""
+    names = hf_config.settings(tok.spec)
+    ids = {role: tok.token_to_id(names[role]) for role in ROLES if names.get(role)}
+    return {role: index for role, index in ids.items() if index is not None}
+
+
+def with_template(tok: Tokenizer, ids: Sequence[int]) -> list[int]:
+    """These ids with the special tokens that the post-processor puts around a text."""
+    layout = hf_stages.layout(tok.spec.pipeline.get("post_processor"), MAX_IDS, None)
+    return [index for each in layout for index in (ids if each == MAX_IDS else [each])]
+
+
+def pieces_of(tok: Tokenizer, data: bytes) -> list[int]:
+    """The ids that spell these bytes in the middle of a text."""
+    spec, text = tok.spec, data.decode(errors="ignore")
+    ids = tok.encode(text)
     if b"".join(map(spec.token_bytes, ids)) != data:
-        # Encoding added a dummy prefix or normalized, or the token holds part of a character.
+        # Encoding added a dummy prefix or normalized, or the bytes hold part of a character.
         token = spec.rules.spell_bytes(data if spec.rules.byte_level else text.encode())
-        if spec.rules.has_merges:
+        if text.encode() != data and not spec.rules.byte_level and spec.byte_pieces:
+            ids = [spec.vocab[each] for each in map(spec.rules.byte_token, data) if each in spec.vocab]
+        elif spec.rules.has_merges:
             ids = reference.bpe(spec, token, whole=spec.rules.byte_level)
-        elif spec.unk_id in (
-            as_it_is := encoder_of(base).encode_pieces(Pieces.from_bytes([token.encode()]))[0]
-        ):
+        elif spec.unk_id in (raw := encoder_of(tok).encode_pieces(Pieces.from_bytes([token.encode()]))[0]):
             ids = [index for index in ids if spec.token_bytes(index).strip()]  # the normalizer may help
         else:
-            ids = as_it_is
+            ids = raw
     return [index for index in ids if index != spec.unk_id]

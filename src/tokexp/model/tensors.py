@@ -2,18 +2,20 @@
 
 import copy
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import NamedTuple, TypeVar
 
 import torch
+from tokenizers import normalizers
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from tokexp.errors import TokexpError
 from tokexp.model import meta, ranges, settings
 from tokexp.model.assignments import Assignment
 from tokexp.model.rows import RowPlan
+from tokexp.tokenizer import Tokenizer
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -77,40 +79,74 @@ def shared_copy(model: Model) -> Model:
     return copy.deepcopy(model, {id(each): each for each in shared})
 
 
+def new_tokenizer(model: nn.Module, new: Tokenizer) -> list[Assignment]:
+    """Changes that make a SentenceTransformer read `new`, with its own length limit, padding and casing."""
+    changes = []
+    for module in model.modules():
+        for name, old in vars(module).items():
+            if isinstance(old, PreTrainedTokenizerBase):
+                tok = new.to_hf()
+                for setting in ("model_max_length", "padding_side", "truncation_side", "model_input_names"):
+                    setattr(tok, setting, getattr(old, setting))
+                tok.pad_token = tok.pad_token or tok.eos_token
+                if getattr(module, "do_lower_case", False):
+                    steps = [normalizers.Lowercase(), tok.backend_tokenizer.normalizer]
+                    tok.backend_tokenizer.normalizer = normalizers.Sequence(list(filter(None, steps)))
+                changes.append(Assignment(module, name, tok))
+    return changes
+
+
 def is_tied(model: PreTrainedModel) -> bool:
     head = model.get_output_embeddings()
     return head is not None and head.weight is model.get_input_embeddings().weight
 
 
-def untied(model: PreTrainedModel) -> list[Assignment]:
-    """Changes that give the head a weight of its own, which `tie_weights`, saving and loading all respect.
+def can_untie(model: PreTrainedModel) -> bool:
+    """Whether the config can say that the head is untied. `tie_word_embeddings=False` ends every tie.
 
-    Setting `tie_word_embeddings` to False ends every tie in a model. So where more than the head is tied, as
-    in BART, T5 and Zamba2, it stays True. transformers then loads the head apart since its values differ.
+    BART, T5 and Zamba2 tie more than the head.
     """
-    head, configs = model.get_output_embeddings(), (model.config, model.config.get_text_config())
-    parts = [each for each in model.modules() if any(getattr(each, "config", None) is c for c in configs)]
-    changes, has_other_ties = [], False
-    for part in filter(lambda each: hasattr(each, "get_expanded_tied_weights_keys"), parts):
-        paths = {path for path, module in part.named_modules(remove_duplicate=False) if module is head}
-        for name, ties in (
-            ("all_tied_weights_keys", getattr(part, "all_tied_weights_keys", {})),
-            ("_tied_weights_keys", part.get_expanded_tied_weights_keys()),
-        ):
-            others = {a: b for a, b in ties.items() if paths.isdisjoint(x.rpartition(".")[0] for x in (a, b))}
-            changes += [Assignment(part, name, others)] if others != ties else []
-        has_other_ties |= bool(others)
-    if not has_other_ties:
+    return not any(
+        _without_head(model, part, part.get_expanded_tied_weights_keys()) for part in _parts(model)
+    )
+
+
+def untied(model: PreTrainedModel) -> list[Assignment]:
+    """Changes that give the head a weight of its own, and leave every other tie in place.
+
+    Unless `can_untie`, the config stays as it is. transformers still loads a head apart if its values differ.
+    """
+    head, changes = model.get_output_embeddings(), []
+    for part in _parts(model):
+        ties = _without_head(model, part, part.get_expanded_tied_weights_keys())
+        all_ties = _without_head(model, part, part.all_tied_weights_keys)
+        changes += [
+            Assignment(part, "_tied_weights_keys", ties),
+            Assignment(part, "all_tied_weights_keys", all_ties),
+        ]
+    if can_untie(model):
+        configs = model.config, model.config.get_text_config()
         changes += [Assignment(config, "tie_word_embeddings", False) for config in configs]
-    elsewhere = {id(each) for module in model.modules() if module is not head for each in _own(module)}
+    others = (module for module in model.modules() if module is not head)
+    shared = {id(each) for module in others for each in module.parameters(recurse=False)}
     for name, old in head.named_parameters(recurse=False):  # BERT's head shares its bias too.
-        if id(old) in elsewhere:
+        if id(old) in shared:
             changes.append(Assignment(head, name, nn.Parameter(old.detach().clone(), old.requires_grad)))
     return changes
 
 
-def _own(module: nn.Module) -> Iterator[nn.Parameter]:
-    return module.parameters(recurse=False)
+def _parts(model: PreTrainedModel) -> list[PreTrainedModel]:
+    """The model, and the models inside it whose ties depend on the same configs."""
+    configs = id(model.config), id(model.config.get_text_config())
+    return [
+        each for each in model.modules() if isinstance(each, PreTrainedModel) and id(each.config) in configs
+    ]
+
+
+def _without_head(model: PreTrainedModel, part: nn.Module, ties: Mapping[str, str]) -> dict[str, str]:
+    head = model.get_output_embeddings()
+    paths = {path for path, module in part.named_modules(remove_duplicate=False) if module is head}
+    return dict(tie for tie in ties.items() if paths.isdisjoint(name.rpartition(".")[0] for name in tie))
 
 
 def find_slots(model: PreTrainedModel) -> list[Slot]:
@@ -177,9 +213,13 @@ def empty_rows(model: PreTrainedModel, ids: Collection[int]) -> set[int]:
 
 
 def new_row_count(model: PreTrainedModel, plan: RowPlan, multiple_of: int) -> int:
-    """The size of the resized vocabulary. An edit's new tokens use up padding rows before any are added."""
+    """The size of the resized vocabulary. An edit's new tokens use up padding rows before any are added.
+
+    A `multiple_of` that holds every id is the exact result, which lets a draft model match its target.
+    """
     old_rows = settings.row_count(model)
-    rows = old_rows if plan.old_size <= plan.new_size <= old_rows else plan.new_size
+    keeps_padding = multiple_of < plan.new_size and not plan.is_foreign
+    rows = old_rows if keeps_padding and plan.old_size <= plan.new_size <= old_rows else plan.new_size
     rows = max(rows, ranges.rows_needed(model, plan, old_rows))
     return rows + -rows % multiple_of
 
