@@ -116,6 +116,5 @@ def test_a_resize_carries_new_roles_into_both_configs():
 
 def test_a_model_that_counts_positions_from_its_padding_keeps_that_id():
     new = tokexp.add_special_tokens(tiny_models.base(), {"pad_token": "<|pad|>"})
-    with pytest.warns(tokexp.TokexpWarning, match="lays out its positions"):
-        model = tokexp.resize_embeddings(tiny_models.model("roberta"), tiny_models.base(), new)
+    model = tokexp.resize_embeddings(tiny_models.model("roberta"), tiny_models.base(), new)
     assert model.config.pad_token_id == 1

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import tiny_models as tiny
-from support import byte_bpe
+from support import byte_bpe, loaded
 from tiny_models import base, chained, extended, pruned, torch, transformers
 from tokenizers.processors import TemplateProcessing
 
@@ -108,3 +108,26 @@ def test_barts_classifier_gives_the_same_logits_with_a_new_eos(init, tmp_path):
     resize_embeddings(model, old, new, init=init).save_pretrained(tmp_path)
     after = type(model).from_pretrained(tmp_path)(**new.to_hf()("the cat", return_tensors="pt")).logits
     torch.testing.assert_close(after, before)
+
+
+def test_sentencepieces_own_ids_are_refused_for_a_model_that_renumbers_them():
+    tok = loaded("example:mistral")
+    model = transformers.XLMRobertaModel(
+        transformers.XLMRobertaConfig(**SMALL | {"vocab_size": len(tok) + 2})
+    )
+    with pytest.raises(TokexpError, match="numbers its pieces differently"):
+        resize_embeddings(model, tok, tok)
+
+
+def test_roberta_takes_a_new_padding_token_only_after_the_text():
+    hf, model = base().to_hf(), tiny.model("roberta")
+    hf.add_special_tokens({"pad_token": "<|pad|>"})
+    right = tokexp.load(hf)
+    hf.padding_side = "left"
+    with pytest.raises(TokexpError, match="its positions"):
+        resize_embeddings(model, base(), hf)
+    before, batch = (
+        tiny.logits(model, [ord("a")]),
+        right.to_hf()(["a", "abc"], padding=True, return_tensors="pt"),
+    )
+    torch.testing.assert_close(resize_embeddings(model, base(), right)(**batch).logits[0, :1, :268], before)

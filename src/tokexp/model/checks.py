@@ -2,34 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from tokexp.errors import TokexpError
-from tokexp.formats import hf_config, manifest
+from tokexp.errors import TokexpError, plural
+from tokexp.formats import hf_config, manifest, model_config
 from tokexp.model import settings
 from tokexp.model.assignments import Assignment
-from tokexp.model.rows import RowPlan
-from tokexp.spec import Spec
+from tokexp.model.rows import RowPlan, role_ids
 from tokexp.tokenizer import Tokenizer, load
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
-MAX_IDS_WITHOUT_ROWS = 256
-
-# Published models pad by up to a few hundred rows at will, and by a few thousand to reach a round size.
-_FREE_PADDING, _ROUND_PADDING, _ROUND_SHARE, _ROUND_SIZE = 256, 1_024, 0.05, 64
-STAMP = "tokexp_vocabulary"  # the key of config.json under which a resize records the vocabulary
 _ADVICE = "Give the tokenizer that the model has now, or load the model again."
-
-# Up to this share of ids may differ from the model's own tokenizer, since reserved tokens get renamed.
-_DIFFERING_SHARE = 0.01
 _NO_TIMESTAMPS = "<|notimestamps|>"
 # Configs often keep their class's default for these, whatever the tokenizer says.
 _OFTEN_STALE = ("bos_token_id", "eos_token_id", "pad_token_id", "sep_token_id")
@@ -37,10 +26,8 @@ _OFTEN_STALE = ("bos_token_id", "eos_token_id", "pad_token_id", "sep_token_id")
 
 def stamp(model: PreTrainedModel, base: Tokenizer, new: Tokenizer, keeps_ids: bool) -> Assignment:
     """A record in the config of which vocabulary the rows belong to. It survives `save_pretrained`."""
-    earlier = [*stamp_on(model).get("extends", []), digest(base, len(base))] if keeps_ids else []
-    return Assignment(
-        model.config, STAMP, {"ids": len(new), "sha256": digest(new, len(new)), "extends": earlier}
-    )
+    record = model_config.stamp(model.config.to_dict(), base.spec, new.spec, keeps_ids)
+    return Assignment(model.config, model_config.STAMP, record)
 
 
 def require_match(model: PreTrainedModel, tok: Tokenizer, argument: str, *, whole: bool) -> None:
@@ -48,89 +35,41 @@ def require_match(model: PreTrainedModel, tok: Tokenizer, argument: str, *, whol
 
     Unless `whole`, the model may also have rows for tokens that were appended to `tok`.
     """
-    rows = len(model.get_input_embeddings().weight)
-    label = _label(tok, argument)
-    if rows < len(tok) and not _may_lack_rows(model, tok, rows):
+    table, config = model.get_input_embeddings(), model.config.to_dict()
+    rows, label = len(table.weight), f"{argument} ({tok.spec.name}, {len(tok):,} ids)"
+    if rows < len(tok) and any(table.children()):
+        raise TokexpError(
+            f"{type(model).__name__} keeps the rows of the ids from {rows:,} on in a second table inside its "
+            f"{type(table).__name__}. tokexp handles only models whose input rows are in one table."
+        )
+    if rows < len(tok) and not model_config.may_lack_rows(tok.spec, rows):
         raise TokexpError(
             f"The model has {rows:,} embedding rows, too few for {label}. As {argument}, give the tokenizer "
             "that the model has now. To give it rows for an edited one, call "
             "tokexp.resize_embeddings(model, its_tokenizer, the_edited_one)."
         )
-    rows = settings.row_count(model)
-    round_limit = max(_ROUND_PADDING, _ROUND_SHARE * len(tok)) if rows % _ROUND_SIZE == 0 else 0
-    if whole and not stamp_on(model) and rows - len(tok) > max(_FREE_PADDING, round_limit):
+    if record := model_config.stamp_of(config):
+        if model_config.is_stamp_of(record, tok.spec, tok.recipe, or_extension=not whole):
+            return
+        raise TokexpError(
+            f"The model was already resized for a tokenizer of {record.get('ids')} ids, and {label} is not "
+            f"that one. {_ADVICE} If its rows have changed since, run: del model.config.{model_config.STAMP}"
+        )
+    if whole and model_config.exceeds_padding(rows := settings.row_count(model), len(tok)):
         raise TokexpError(
             f"The model has {rows:,} embedding rows, more than padding explains for {label}. {_ADVICE} If "
             f"the rows past the last id are unused, run model.resize_token_embeddings({len(tok)})."
         )
-    require_own(model, tok, argument, whole=whole)
-
-
-def _may_lack_rows(model: PreTrainedModel, tok: Tokenizer, rows: int) -> bool:
-    """Whether the ids past the last row are a few special tokens that a text model can do without.
-
-    Gemma 3 1B shares its tokenizer with larger models, and has no row for their image token.
-    """
-    table = model.get_input_embeddings()
-    if any(table.children()):
+    if message := model_config.renumbered_pieces(tok.spec, config):
+        raise TokexpError(message)
+    differences = [
+        own and model_config.differing_tokens(own.spec, tok.spec) for own in _own_tokenizers(model)
+    ]
+    if differences and all(differences):
         raise TokexpError(
-            f"{type(model).__name__} keeps the rows of the ids from {rows:,} on in a second table inside its "
-            f"{type(table).__name__}. tokexp handles only models whose input rows are in one table."
+            f"The model came with another tokenizer than {label}: {differences[0]}. {_ADVICE} If you moved "
+            'its rows by other means, set model.config.name_or_path = "".'
         )
-    named = hf_config.settings(tok.spec)
-    needed = [named.get(role) for role in ("bos_token", "eos_token", "unk_token")]
-    spare = {token.id for token in tok.spec.added if token.special and token.content not in needed}
-    return len(tok) - rows <= MAX_IDS_WITHOUT_ROWS and spare.issuperset(range(rows, len(tok)))
-
-
-def require_own(model: PreTrainedModel, tok: Tokenizer, argument: str, *, whole: bool) -> None:
-    """Refuse a model that is known to have another tokenizer than `tok`, or unless `whole` its extension."""
-    if record := stamp_on(model):
-        if is_stamp_of(record, tok) or (not whole and digest(tok, len(tok)) in record.get("extends", [])):
-            return
-        raise TokexpError(
-            f"The model was already resized for a tokenizer of {record.get('ids')} ids, and "
-            f"{_label(tok, argument)} is not that one. {_ADVICE} If its rows have changed since, run: "
-            f"del model.config.{STAMP}"
-        )
-    differences = []
-    for own in _own_tokenizers(model):
-        differences.append(own and _differing_tokens(own.spec, tok.spec))
-        if not differences[-1]:
-            return
-    if differences:
-        raise TokexpError(
-            f"The model came with another tokenizer than {_label(tok, argument)}: {differences[0]}. "
-            f'{_ADVICE} If you moved its rows by other means, set model.config.name_or_path = "".'
-        )
-
-
-def _differing_tokens(own: Spec, spec: Spec) -> str | None:
-    pairs = list(zip(own.tokens, spec.tokens, strict=False))
-    differing = [index for index, (theirs, ours) in enumerate(pairs) if theirs != ours]
-    if len(differing) <= _DIFFERING_SHARE * len(pairs):
-        return None
-    theirs, ours = pairs[differing[0]]
-    example = f"{differing[0]}, which is {theirs!r} to the model and {ours!r} here"
-    return f"{len(differing):,} ids differ, such as {example}"
-
-
-def _label(tok: Tokenizer, argument: str) -> str:
-    return f"{argument} ({tok.spec.name}, {len(tok):,} ids)"
-
-
-def is_stamp_of(record: Mapping[str, Any], tok: Tokenizer) -> bool:
-    return isinstance(size := record.get("ids"), int) and record.get("sha256") == digest(tok, size)
-
-
-def stamp_on(model: PreTrainedModel) -> Mapping[str, Any]:
-    record = getattr(model.config, STAMP, None)
-    return record if isinstance(record, dict) else {}
-
-
-def digest(tok: Tokenizer, size: int) -> str:
-    """A hash of the first `size` tokens only, so that tokens appended by other tools raise no alarm."""
-    return hashlib.sha256(json.dumps(tok.spec.tokens[:size]).encode()).hexdigest()
 
 
 def _own_tokenizers(model: PreTrainedModel) -> Iterator[Tokenizer | None]:
@@ -158,7 +97,7 @@ def require_workable(model: PreTrainedModel, new: Tokenizer, plan: RowPlan) -> N
     _refuse_timestamps(model, new, plan, ordinary)
     _refuse_reserved_ids(model, new, plan, ordinary)
     _refuse_hashed_ids(model, plan)
-    _refuse_shifted_positions(model, plan)
+    _refuse_shifted_positions(model, new, plan)
     _refuse_short_head(model, plan)
 
 
@@ -171,7 +110,7 @@ def _refuse_timestamps(model: PreTrainedModel, new: Tokenizer, plan: RowPlan, or
     if last is not None and (late := [index for index in ordinary if index > last]):
         raise TokexpError(
             f"{type(model).__name__} reads every id past {_NO_TIMESTAMPS} ({last:,}) as a timestamp, so "
-            f"transcripts would lose the {len(late):,} ordinary tokens that new has there, such as "
+            f"transcripts would lose the {plural(len(late), 'ordinary token')} that new has there, such as "
             f"{new.spec.token_text(min(late))!r}. This model needs a vocabulary of the same size. Use "
             "tokexp.replace, which gives new tokens the ids of old ones."
         )
@@ -203,9 +142,12 @@ def _refuse_hashed_ids(model: PreTrainedModel, plan: RowPlan) -> None:
             )
 
 
-def _refuse_shifted_positions(model: PreTrainedModel, plan: RowPlan) -> None:
+def _refuse_shifted_positions(model: PreTrainedModel, new: Tokenizer, plan: RowPlan) -> None:
     for path, index in settings.positions_by_padding(model):
-        if index < plan.old_size and plan.kept.get(index) != index:
+        # Another padding token counts as text, which is harmless only after the real tokens.
+        pads_left = hf_config.settings(new.spec).get("padding_side") == "left"
+        is_replaced = pads_left and role_ids(new).get("pad_token") in plan.pieces
+        if is_replaced or (index < plan.old_size and plan.kept.get(index) != index):
             raise TokexpError(
                 f"{type(model).__name__} lays out its positions ({path}) by the id of its padding token, "
                 f"{index:,}, which the new tokenizer does not keep. Give one that keeps that id, such as the "
@@ -216,7 +158,7 @@ def _refuse_shifted_positions(model: PreTrainedModel, plan: RowPlan) -> None:
 def _refuse_short_head(model: PreTrainedModel, plan: RowPlan) -> None:
     """Rows for many ids that the model only reads would take probability from those that it writes."""
     rows = getattr(model.get_output_embeddings(), "out_features", plan.old_size)
-    if plan.old_size - rows > MAX_IDS_WITHOUT_ROWS:
+    if plan.old_size - rows > model_config.MAX_IDS_WITHOUT_ROWS:
         raise TokexpError(
             f"{type(model).__name__} reads {plan.old_size:,} ids but predicts only the first {rows:,}. "
             "tokexp resizes only models with one vocabulary."

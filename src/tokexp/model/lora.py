@@ -1,13 +1,21 @@
 """A LoRA configuration that also trains the rows of new tokens, and of no others."""
 
+from __future__ import annotations
+
 import inspect
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tokexp.errors import TokexpError, library_errors, require
 from tokexp.model import checks
 from tokexp.model.rows import plan_rows
-from tokexp.tokenizer import load
+from tokexp.tokenizer import TokenizerLike, load
+
+if TYPE_CHECKING:
+    from peft import LoraConfig
+    from transformers import PreTrainedModel
+
+    from tokexp.model.tensors import Slot
 
 # By the end of a class's name. PEFT trains and saves such a head only if it is told the task.
 _TASKS_WITH_A_NEW_HEAD = {
@@ -18,7 +26,9 @@ _TASKS_WITH_A_NEW_HEAD = {
 }
 
 
-def lora_config(model: Any, base: Any, new: Any, **options: Any) -> Any:
+def lora_config(
+    model: PreTrainedModel, base: TokenizerLike, new: TokenizerLike, **options: object
+) -> LoraConfig:
     """A `peft.LoraConfig` that also trains the input and output rows of the new tokens, and no old row.
 
     `model` is a transformers model that `resize_embeddings` has taken from `base` to `new`, with a tied head
@@ -42,7 +52,8 @@ def lora_config(model: Any, base: Any, new: Any, **options: Any) -> Any:
     model = tensors.transformer_of(model)
     base, new = load(base), load(new)
     checks.require_match(model, new, "new", whole=True)
-    tables = _tables(model)
+    # PEFT cannot train part of a bias.
+    tables = [slot for slot in tensors.find_slots(model) if slot.name == "weight" and slot.axis == 0]
     rows = _trained_rows(model, tables, list(plan_rows(base, new).pieces))
     defaults = _task(model) | ({} if "target_modules" in options else _usual_targets(model))
     with library_errors("peft.LoraConfig refuses these options"):
@@ -51,14 +62,7 @@ def lora_config(model: Any, base: Any, new: Any, **options: Any) -> Any:
     return config
 
 
-def _tables(model: Any) -> list[Any]:
-    """The slots of the matrices that hold a row for each token. PEFT cannot train part of a bias."""
-    from tokexp.model import tensors
-
-    return [slot for slot in tensors.find_slots(model) if slot.name == "weight" and slot.axis == 0]
-
-
-def _trained_rows(model: Any, tables: list[Any], new_ids: list[int]) -> dict[str, list[int]]:
+def _trained_rows(model: PreTrainedModel, tables: list[Slot], new_ids: list[int]) -> dict[str, list[int]]:
     """For each module that PEFT must be told of, by its name, the rows to train."""
     from tokexp.model import ranges
 
@@ -80,11 +84,12 @@ def _trained_rows(model: Any, tables: list[Any], new_ids: list[int]) -> dict[str
     return rows
 
 
-def _require_plain_tying(model: Any, tables: list[Any]) -> None:
+def _require_plain_tying(model: PreTrainedModel, tables: list[Slot]) -> None:
     """PEFT knows one kind of tying, that of the head to the input table, and it goes by the config."""
-    table, head = model.get_input_embeddings(), model.get_output_embeddings()
-    is_tied = head is not None and head.weight is table.weight
-    sharers: dict[int, dict[Any, str]] = defaultdict(dict)  # for each matrix, its modules and their names
+    from tokexp.model import tensors
+
+    table, head, is_tied = model.get_input_embeddings(), model.get_output_embeddings(), tensors.is_tied(model)
+    sharers: dict[int, dict[object, str]] = defaultdict(dict)  # for each matrix, its modules and their names
     for slot in tables:
         sharers[id(slot.tensor)][slot.module] = slot.path
     for modules in sharers.values():
@@ -94,13 +99,19 @@ def _require_plain_tying(model: Any, tables: list[Any]) -> None:
                 "keep only a head and the input table in step. Train this model without PEFT."
             )
     if head is not None and is_tied != bool(getattr(model.config, "tie_word_embeddings", False)):
+        advice = f"Set model.config.tie_word_embeddings = {is_tied}."
         raise TokexpError(
             f"The model's head is {'' if is_tied else 'not '}tied to its input table, but its config says "
-            f"otherwise, and PEFT would believe that. Set model.config.tie_word_embeddings = {is_tied}."
+            "otherwise, and PEFT would believe that. "
+            + (
+                advice
+                if tensors.can_untie(model)
+                else "Resize it with keep_tied=True, or train without PEFT."
+            )
         )
 
 
-def _task(model: Any) -> dict[str, str]:
+def _task(model: PreTrainedModel) -> dict[str, str]:
     for ending, task in _TASKS_WITH_A_NEW_HEAD.items():
         if any(kind.__name__.endswith(ending) for kind in type(model).__mro__):
             return {"task_type": task}
@@ -109,7 +120,7 @@ def _task(model: Any) -> dict[str, str]:
     return {}
 
 
-def _usual_targets(model: Any) -> dict[str, Any]:
+def _usual_targets(model: PreTrainedModel) -> dict[str, object]:
     """PEFT's choice for the architecture, which it fails to apply to a mixture of experts unless told."""
     from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as USUAL_TARGETS
 
@@ -119,7 +130,7 @@ def _usual_targets(model: Any) -> dict[str, Any]:
     return targets | ({"exclude_modules": ["out_proj"]} if is_mamba else {})
 
 
-def _refuse_old_rows(config: Any, paths: list[str]) -> None:
+def _refuse_old_rows(config: LoraConfig, paths: list[str]) -> None:
     from peft.tuners.tuners_utils import check_target_module_exists
 
     for path in paths:

@@ -6,10 +6,10 @@ has to grow with the vocabulary. The model also pads audio with the row of the v
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from tokexp.model.assignments import Assignment
 from tokexp.model.rows import RowPlan
@@ -17,7 +17,7 @@ from tokexp.model.rows import RowPlan
 
 class Range(NamedTuple):
     path: str  # the embedder's name within the model
-    embedder: Any
+    embedder: nn.Module
 
     @property
     def ids(self) -> range:
@@ -25,7 +25,7 @@ class Range(NamedTuple):
         return range(first, first + len(self.embedder.embedding.weight))
 
 
-def find(model: Any) -> list[Range]:
+def find(model: nn.Module) -> list[Range]:
     """The model's ranges, in the order of their ids. Most models have none."""
     found = [
         Range(path, module)
@@ -35,7 +35,7 @@ def find(model: Any) -> list[Range]:
     return sorted(found, key=lambda each: each.ids.start)
 
 
-def rows_needed(model: Any, plan: RowPlan, old_rows: int) -> int:
+def rows_needed(model: nn.Module, plan: RowPlan, old_rows: int) -> int:
     """The least size of the vocabulary at which the last id can still be the padding for audio."""
     found = find(model)
     if not found or old_rows - 1 not in found[-1].ids:
@@ -45,7 +45,7 @@ def rows_needed(model: Any, plan: RowPlan, old_rows: int) -> int:
     return max(plan.new_size, _moved(found[-1].ids.start, plan)) + 1
 
 
-def resized(model: Any, plan: RowPlan, old_rows: int, table: Any) -> Iterator[Assignment]:
+def resized(model: nn.Module, plan: RowPlan, old_rows: int, table: Tensor) -> Iterator[Assignment]:
     """Each range's new place and rows. `table` holds the model's new input rows."""
     found = find(model)
     starts = [_moved(each.ids.start, plan) for each in found]
@@ -81,7 +81,7 @@ def _moved(start: int, plan: RowPlan) -> int:
     )
 
 
-def _rows_that_give(embedder: Any, targets: Any) -> Any:
+def _rows_that_give(embedder: nn.Module, targets: Tensor) -> Tensor:
     """Rows for which the embedder's output points as nearly as it can the way that `targets` do.
 
     The two norms fix the output's length and leave its direction alone, so this is a least-squares problem.

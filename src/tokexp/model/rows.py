@@ -11,15 +11,12 @@ from tokexp.formats import hf_config, hf_stages
 from tokexp.spec import MAX_IDS, RESERVED_NAME
 from tokexp.tokenizer import Tokenizer, encoder_of
 
-# Each role, and those that can stand in for it in a tokenizer without it. The first has the first choice.
-ROLES = {
+# The roles that can stand in for one that the base lacks. EOS has the first choice of a row.
+_STAND_INS = {
     "eos_token": ("sep_token",),
     "bos_token": ("cls_token", "eos_token"),
     "sep_token": ("eos_token",),
     "cls_token": ("bos_token",),
-    "mask_token": (),
-    "pad_token": (),
-    "unk_token": (),
 }
 _SHUFFLED = 0.1  # Edits keep the order of tokens. Two trainings reverse nearly half of all neighbours.
 
@@ -62,13 +59,13 @@ def plan_rows(base: Tokenizer, new: Tokenizer, untrained: Container[int] = ()) -
     # The model reads these in every input, or to fill a gap, so they must mean what the old ones did.
     read = {*with_template(new, []), new_roles.get("mask_token")}
     for role, index in new_roles.items():
-        old = next((old_roles[each] for each in (role, *ROLES[role]) if each in old_roles), None)
+        old = next((old_roles[each] for each in (role, *_STAND_INS.get(role, ())) if each in old_roles), None)
         if old is None or index in matched:
             continue
         if is_foreign and old not in kept and index not in reset:
             kept[old] = index
             matched.add(index)
-        elif index in read or (is_foreign and ROLES[role]):
+        elif index in read or (is_foreign and role in _STAND_INS):
             copies.setdefault(index, old)
     pieces = {
         index: [copies[index]] if index in copies else pieces_of(base, new.token_bytes(index))
@@ -127,7 +124,7 @@ def ids_by_bytes(tok: Tokenizer) -> dict[bytes, int]:
 def role_ids(tok: Tokenizer) -> dict[str, int]:
     """The id of each role that the tokenizer names, such as `eos_token`."""
     names = hf_config.settings(tok.spec)
-    ids = {role: tok.token_to_id(names[role]) for role in ROLES if names.get(role)}
+    ids = {role: tok.token_to_id(names[role]) for role in (*_STAND_INS, *hf_config.ROLES) if names.get(role)}
     return {role: index for role, index in ids.items() if index is not None}
 
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tokexp.errors import TokexpError, warn
+from tokexp.formats import hf_config
 from tokexp.model.assignments import Assignment
 from tokexp.model.bans import Ids, Respeller
-from tokexp.model.rows import ROLES, RowPlan, role_ids
+from tokexp.model.rows import RowPlan, role_ids
 from tokexp.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ def _moved(
         if ids in gone:
             raise TokexpError(
                 f"The model's {name} is {value}, the token {base.id_to_token(ids)!r}, which the new "
-                f"tokenizer lacks. Set {name} in its {type(config).__name__} to a token that stays, or to None."
+                f"tokenizer lacks. Set it in the {type(config).__name__} to a token that stays, or to None."
             )
         return kept.get(ids, ids)
 
@@ -142,7 +143,7 @@ def _new_roles(
     """The settings for each role, such as `pad_token`, that another token has now."""
     before, after = role_ids(base), role_ids(new)
     generation = getattr(model, "generation_config", None)
-    for role in ROLES:
+    for role in hf_config.ROLES:
         name, index = f"{role}_id", after.get(role)
         is_changed = plan.is_foreign or index not in (None, plan.kept.get(before.get(role, -1)))
         if role == "pad_token" and any(positions_by_padding(model)):

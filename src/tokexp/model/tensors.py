@@ -165,7 +165,7 @@ def find_slots(model: PreTrainedModel) -> list[Slot]:
                 "its config's vocab_size. tokexp resizes only models with one vocabulary."
             )
     for slot in found:
-        _require_readable(slot.tensor, is_weight=slot.name == "weight")
+        require_readable(slot.tensor, is_weight=slot.name == "weight")
     return found
 
 
@@ -194,18 +194,18 @@ def _growing(model: PreTrainedModel) -> Iterator[Slot]:
         )
 
 
-def _require_readable(tensor: Tensor, *, is_weight: bool = True) -> None:
+def require_readable(tensor: Tensor, *, is_weight: bool = True) -> None:
     is_quantized = is_weight and isinstance(tensor, nn.Parameter) and tensor.element_size() < 2
     if tensor.is_meta or is_quantized or type(tensor) not in (Tensor, nn.Parameter):
         raise TokexpError(
-            "The model's embeddings are offloaded, sharded or quantized. Load it whole and unquantized, "
-            "resize it, save it, and load that as you did."
+            "The model's embeddings are offloaded, sharded or quantized. Load it whole and unquantized. "
+            "After a resize you can save it, and load that as you did."
         )
 
 
 def empty_rows(model: PreTrainedModel, ids: Collection[int]) -> set[int]:
     """Those of `ids` whose input row is nearly zero, as weight decay leaves one that is never read."""
-    _require_readable(model.get_input_embeddings().weight)
+    require_readable(model.get_input_embeddings().weight)
     table = model.get_input_embeddings().weight.detach()
     listed = [index for index in ids if index < len(table)]
     typical = table[:: len(table) // 1000 + 1].float().norm(dim=1).median()

@@ -5,15 +5,21 @@ same push at every step, away from whatever the model is predicting, so the head
 end up pointing one way. Tokens that cannot have occurred show which way that is.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokexp.errors import TokexpError
-from tokexp.model.checks import require_own
+from tokexp.errors import TokexpError, require
+from tokexp.model.checks import require_match
 from tokexp.spec import RESERVED_NAME, Spec
 from tokexp.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from transformers import PreTrainedModel
 
 NOT_IN_UTF8 = frozenset({0xC0, 0xC1, *range(0xF5, 0x100)})
 
@@ -23,11 +29,21 @@ _INPUT_THRESHOLD = 0.1  # of the median length of an untied input row
 _ROWS_AT_ONCE = 8_192
 
 
-def undertrained(tok: Tokenizer, model: Any) -> dict[int, float]:
+def undertrained(tok: Tokenizer, model: PreTrainedModel) -> dict[int, float]:
     """The ordinary ids that look untrained, worst first. Each has a score: 0 is untrained, and 1 typical."""
-    spec = tok.spec
-    table, head = _matrices(spec, model)
-    require_own(model, tok, "the tokenizer", whole=False)
+    require("torch", "model")
+    from tokexp.model import tensors
+
+    spec, model = tok.spec, tensors.transformer_of(model)
+    if model.get_output_embeddings() is None:
+        raise TokexpError(
+            f"model must predict tokens, and {type(model).__name__} does not. Load it with "
+            "AutoModelForCausalLM or AutoModelForMaskedLM."
+        )
+    require_match(model, tok, "the tokenizer", whole=False)
+    table, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
+    tensors.require_readable(table)
+    tensors.require_readable(head)
     known = _known_untrained(spec, len(head))
     direction = np.median(_rows(head, known), axis=0)
     direction /= np.linalg.norm(direction) or 1
@@ -45,23 +61,7 @@ def undertrained(tok: Tokenizer, model: Any) -> dict[int, float]:
     return dict(zip(ids[worst].tolist(), score[worst].clip(0).tolist(), strict=True))
 
 
-def _matrices(spec: Spec, model: Any) -> tuple[Any, Any]:
-    if not hasattr(model, "get_output_embeddings") or model.get_output_embeddings() is None:
-        raise TokexpError(
-            f"model must be a transformers model that predicts tokens, not {type(model).__name__}. Load one "
-            "with AutoModelForCausalLM or AutoModelForMaskedLM."
-        )
-    table, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
-    if not head.is_floating_point() or head.is_meta or table.is_meta:
-        raise TokexpError("The model's embeddings are quantized or offloaded. Load it whole and unquantized.")
-    if spec.ordinary[min(len(table), len(head)) :].any():
-        raise TokexpError(
-            f"The model has {len(head):,} rows, too few for {spec.name}. Give the model's own tokenizer."
-        )
-    return table, head
-
-
-def _rows(matrix: Any, ids: list[int]) -> NDArray[np.float32]:
+def _rows(matrix: Tensor, ids: list[int]) -> NDArray[np.float32]:
     return matrix.detach()[ids].float().cpu().numpy()
 
 
