@@ -5,9 +5,9 @@ from multiprocessing import get_context
 import numpy as np
 import pytest
 import tokenizers
-from support import GPT2, TRICKY, hub_file, loaded
+from support import BERT, GPT2, T5, TRICKY, hub_file, loaded, train_sentencepiece
 
-from tokexp import TokexpError, encode_to_shards
+from tokexp import Tokenizer, TokexpError, encode_to_shards, examples
 from tokexp.shards import read_shards
 
 TEXTS = [text for text in TRICKY if text]
@@ -37,6 +37,41 @@ def test_shards_hold_the_ids_that_tokenizers_gives(tok, tmp_path):
 
     ids, offsets = (np.load(tmp_path / "ids" / f"shard-00000.{part}.npy") for part in ("ids", "offsets"))
     assert ids[offsets[3] : offsets[4]].tolist() == expected[3]
+
+
+@pytest.mark.parametrize("source", [BERT, T5, GPT2, "bpe", "unigram"])
+def test_a_long_document_is_encoded_in_parts_to_the_same_ids(source, tmp_path, monkeypatch):
+    prose = examples.paragraphs()
+    if "/" in source:
+        base, reference = loaded(hub_file(source)), tokenizers.Tokenizer.from_file(hub_file(source))
+        reference.no_truncation()
+
+        def encode(text):
+            return reference.encode(text, add_special_tokens=False).ids
+    else:
+        base = train_sentencepiece(prose, model_type=source)
+        encode = base.encode
+    sizes, encode_batch = [], Tokenizer.encode_batch
+
+    def watched(self, texts, **options):
+        sizes.extend(map(len, texts))
+        return encode_batch(self, texts, **options)
+
+    monkeypatch.setattr(Tokenizer, "encode_batch", watched)
+    for name, value in {"_CHUNK_CHARS": 2_000, "_PART_CHARS": 700, "_CONTEXT_CHARS": 200}.items():
+        monkeypatch.setattr(f"tokexp.shards.{name}", value)
+    usual = [" ".join(prose), "short", "河很宽，桥很旧。" * 1_000]
+    assert list(encode_to_shards(base, usual, tmp_path / "usual")[0]) == list(map(encode, usual))
+    assert max(sizes) < 2_000
+    runs = [f"x{run * 3_001}\ny" for run in ("1", "a", " ", "ab ", "\0")]
+    hard = [" ".join(text for text in TEXTS if not {*"<＜["} & {*text}), *runs]
+    assert list(encode_to_shards(base, hard, tmp_path / "hard")[0]) == list(map(encode, hard))
+
+
+def test_the_manifest_does_not_name_the_corpus(tok, tmp_path):
+    (tmp_path / "okonkwo.txt").write_text("one")
+    encode_to_shards(tok, tmp_path / "okonkwo.txt", tmp_path)
+    assert "okonkwo" not in (tmp_path / "shards.json").read_text()
 
 
 def test_empty_documents_and_special_tokens_are_opt_in(tok, tmp_path):

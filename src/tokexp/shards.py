@@ -5,26 +5,28 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tokexp.corpus import aligned_documents, chunks, describe, documents, map_chunks
+from tokexp.corpus import CorpusLike, aligned_documents, chunks, describe, documents, map_chunks
 from tokexp.encoding.batch import TokenBatch, offsets_of
 from tokexp.errors import (
     TokexpError,
     checked_index,
     library_errors,
+    plural,
     shape_errors,
     true_or_false,
     whole_number,
 )
 from tokexp.formats import files
-from tokexp.tokenizer import Tokenizer, load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 from tokexp.util import atomic
 from tokexp.util.progress import progress
 from tokexp.util.report import BriefReport
@@ -36,7 +38,8 @@ MANIFEST = "shards.json"
 FORMAT_VERSION = 1
 
 _FILES = (MANIFEST, "shard-*.ids.npy", "shard-*.offsets.npy")
-_CHUNK_CHARS = 1_000_000
+_CHUNK_CHARS = 1_000_000  # also the longest document that is encoded in one go
+_PART_CHARS, _CONTEXT_CHARS, _CUTS_TRIED = 200_000, 1_000, 64
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,18 +79,16 @@ class Shards(BriefReport):
         return map(self.__getitem__, range(len(self)))
 
     def _headline(self) -> str:
-        return (
-            f"{self.n_documents:,} documents as {self.n_tokens:,} tokens of {self.tokenizer}, "
-            f"in {len(self):,} shard{'s' * (len(self) != 1)}"
-        )
+        tokens = f"{plural(self.n_tokens, 'token')} of {self.tokenizer}"
+        return f"{plural(self.n_documents, 'document')} as {tokens}, in {plural(len(self), 'shard')}"
 
     def _shown(self) -> pd.DataFrame:
         return self.table
 
 
 def encode_to_shards(
-    tok: Any,
-    corpus: Any,
+    tok: TokenizerLike,
+    corpus: CorpusLike,
     folder: str | os.PathLike[str],
     *,
     executor: Executor | None = None,
@@ -131,7 +132,6 @@ def encode_to_shards(
             "tokenizer": tok.spec.name + "".join(f" + {step['edit']}" for step in tok.recipe),
             "n_ids": len(tok),
             "vocabulary_sha256": vocabulary_digest(tok),
-            "corpus": describe(corpus),
             "allow_special": bool(allow_special),
             "shards": sizes,
         }
@@ -140,11 +140,9 @@ def encode_to_shards(
 
 
 def read_shards(folder: str | os.PathLike[str]) -> Shards:
-    """Open what `encode_to_shards` wrote.
+    """Open the `folder` that `encode_to_shards` wrote. The ids stay on disk, memory-mapped.
 
-    `folder` is a path. The ids stay on disk, memory-mapped.
-
-        first_document = tokexp.read_shards("outputs/shards")[0]
+    first_document = tokexp.read_shards("outputs/shards")[0]
     """
     path = atomic.as_path(folder, "folder") / MANIFEST
     manifest = files.parse_json(files.read_bytes(path), path)
@@ -169,10 +167,39 @@ def vocabulary_digest(tok: Tokenizer) -> str:
 
 def _encode(job: tuple[Tokenizer, bool, int | None], texts: list[str]) -> TokenBatch:
     tok, allow_special, threads = job
-    return tok.encode_batch(texts, allow_special=allow_special, threads=threads)
+    encode = partial(tok.encode_batch, allow_special=allow_special, threads=threads)
+    if len(texts[-1]) <= _CHUNK_CHARS:  # a longer document always ends its chunk
+        return encode(texts)
+    ids = _encode_in_parts(lambda part: encode([part]).ids, texts[-1])
+    return _joined([encode(texts[:-1]), TokenBatch(ids, offsets_of([len(ids)]))])
 
 
-def _reported(batches: Iterable[TokenBatch], corpus: Any) -> Iterator[TokenBatch]:
+def _encode_in_parts(encode: Callable[[str], np.ndarray], text: str) -> np.ndarray:
+    """The ids of a long text, for which `tokenizers` would take 100 bytes of memory for each character.
+
+    Each part is encoded after some context, whose ids are dropped, so that it gets no leading space or new
+    word. A cut stands only if the context ends in the same ids alone, after the text before it and before the
+    text after it. Where none does, the part grows.
+    """
+    parts, start, size, context = [], 0, _PART_CHARS, np.zeros(0, np.int32)
+    while start + size + _CONTEXT_CHARS < len(text):
+        lead, size = start + size - _CONTEXT_CHARS, 2 * size
+        window = text[lead : lead + 2 * _CONTEXT_CHARS]
+        across = encode(window)
+        for cut in range(_CONTEXT_CHARS, _CONTEXT_CHARS + _CUTS_TRIED):
+            if len(before := encode(window[:cut])) and np.array_equal(before, across[: len(before)]):
+                ids, ending = encode(text[start : lead + cut]), before[len(before) // 2 :]
+                if np.array_equal(ids[-len(ending) :], ending):
+                    parts.append((context, ids))
+                    start, size, context = lead, _PART_CHARS, before
+                break
+    parts.append((context, encode(text[start:])))
+    if all(np.array_equal(context, ids[: len(context)]) for context, ids in parts):
+        return np.concatenate([ids[len(context) :] for context, ids in parts])
+    return encode(text)
+
+
+def _reported(batches: Iterable[TokenBatch], corpus: CorpusLike) -> Iterator[TokenBatch]:
     """A dropped connection is an OSError too, and must not be blamed on the folder's disk."""
     try:
         yield from batches
@@ -208,7 +235,7 @@ def _paths(folder: Path, index: int) -> tuple[Path, Path]:
     return folder / f"shard-{index:05}.ids.npy", folder / f"shard-{index:05}.offsets.npy"
 
 
-def _mapped(path: Path, dtype: str, length: int) -> Any:
+def _mapped(path: Path, dtype: str, length: int) -> np.ndarray:
     with library_errors(f"{path} is missing or damaged. Copy it again, or encode the corpus again"):
         array = np.load(path, mmap_mode="r", allow_pickle=False)
         if array.dtype != dtype or array.shape != (length,):

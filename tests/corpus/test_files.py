@@ -1,8 +1,10 @@
 import bz2
+import codecs
 import csv
 import gzip
 import json
 import lzma
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +15,7 @@ from hypothesis import strategies as st
 from support import texts
 
 from tokexp import Corpus, TokexpError, TokexpWarning
-from tokexp.corpus import aligned_documents, documents, files, json_records, read_words
+from tokexp.corpus import aligned_documents, documents, files, read_words
 
 SAMPLES = Path(__file__).parents[2] / "data" / "samples"
 NOTES = (SAMPLES / "notes.txt").read_text(encoding="utf-8").splitlines()
@@ -125,17 +127,43 @@ def test_an_ambiguous_header_is_the_users_choice(file):
     assert read_words(Corpus(path, column="text")) == ["verse"]
 
 
-@pytest.mark.parametrize("content", ["aspirin\nheparin\n", "1,aspirin\n2,heparin\n"])
-def test_a_first_row_that_may_be_data_is_not_dropped_silently(file, content):
-    with pytest.warns(TokexpWarning, match="'aspirin' was taken as the header"):
-        assert read_words(file("a.csv", content)) == ["heparin"]
+@pytest.mark.parametrize(
+    "content", ["aspirin\nheparin\n", "1,aspirin\n2,heparin\n", "\ufeffaspirin;\r\nheparin;\r\n"]
+)
+def test_a_first_row_that_may_be_data_is_never_dropped_unasked(file, content):
+    path = file("a.csv", content)
+    with pytest.raises(TokexpError, match=r"'aspirin' in row 1 could be a header.*column='aspirin'"):
+        list(Corpus(path))
+    assert list(Corpus(path, column="aspirin")) == ["heparin"]
 
 
-def test_a_second_header_is_not_read_as_a_document_silently(file):
+def test_one_column_is_read_by_lines_or_under_a_usual_header(file):
+    assert list(Corpus(file("a.csv", "aspirin\nheparin\n"), documents="lines")) == ["aspirin", "heparin"]
+    assert list(Corpus(file("a.csv", "Terms\naspirin\nheparin\n"))) == ["aspirin", "heparin"]
+
+
+def test_a_second_header_is_not_read_as_a_document(file):
     path = file("a.csv", "Details,Values\nterm,count\na,1\nb,2\nc,3\n")
-    with pytest.warns(TokexpWarning, match="'term' was taken as a document"):
+    with pytest.raises(TokexpError, match="row 1 or row 2"):
         read_words(path)
     assert read_words(Corpus(path, column="term")) == list("abc")
+
+
+@pytest.mark.parametrize("separator", "\t,;")
+@pytest.mark.parametrize(("name", "encoding"), [("a.txt", "utf-16"), ("export", "utf-8")])
+def test_a_column_is_read_from_a_table_of_any_name(file, name, encoding, separator):
+    content = f"id{separator}text\r\n1{separator}one doc\r\n"
+    path = file(name, content.encode(encoding))
+    assert list(Corpus(path, encoding=encoding, column="text")) == ["one doc"]
+    with pytest.raises(TokexpError, match="no column called 'body'"):
+        list(Corpus(path, encoding=encoding, column="body"))
+    with pytest.raises(TokexpError, match="lines of a table"):
+        list(Corpus(content.splitlines(), column="text"))
+
+
+def test_prose_beside_a_table_needs_no_column(file, tmp_path):
+    file("a.csv", "title,body\nfirst,one\n"), file("b.txt", "two, three\nfour, five\n")
+    assert list(Corpus(tmp_path, column="body")) == ["one", "two, three", "four, five"]
 
 
 @given(st.lists(texts.filter(str.strip), min_size=1, max_size=5), st.sampled_from(",;\t"), st.booleans())
@@ -148,8 +176,12 @@ def test_what_the_standard_writers_write_comes_back(tmp_path_factory, cells, del
     assert list(documents(folder)) == cells * 2
 
 
-def test_a_long_cell_fits(file):
-    assert list(documents(file("a.csv", f'id,text\n1,"{"word " * 50_000}"\n'))) == ["word " * 50_000]
+def test_a_long_cell_fits_and_the_csv_module_keeps_its_limit(file):
+    cell = "word " * 50_000
+    stream = documents(file("a.csv", f'id,text\n1,"{cell}"\n2,short\n'))
+    assert next(stream) == cell
+    with pytest.raises(csv.Error, match="field limit"):
+        next(csv.reader([cell]))
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl"])
@@ -160,6 +192,18 @@ def test_another_encoding_is_an_error_until_it_is_named(file, name, encoding):
     with pytest.raises(TokexpError, match=f"{name} is not UTF-8.*encoding="):
         read_words(path)
     assert read_words(Corpus(path, encoding=encoding)) == ["Ménière"]
+
+
+@pytest.mark.parametrize(
+    ("text", "written", "tried"),
+    [("Привет", "cp1251", "utf-8"), ("、日本語", "cp932", "windows-1252"), ("odd", "cp1252", "UTF16")],
+)
+def test_the_advice_names_an_encoding_that_works_and_not_the_one_that_failed(file, text, written, tried):
+    path = file("a.txt", text.encode(written))
+    with pytest.raises(TokexpError, match="Save it as UTF-8") as caught:
+        list(Corpus(path, encoding=tried))
+    assert repr(written) in str(caught.value) and repr(codecs.lookup(tried).name) not in str(caught.value)
+    assert list(Corpus(path, encoding=written)) == [text]
 
 
 @pytest.mark.parametrize(
@@ -195,7 +239,6 @@ def test_a_bad_file_is_named_with_the_cause(file, name, content, cause):
 @pytest.mark.parametrize(("name", "content"), [("a.txt", "x" * 11), ("a.json", '[\n"a",\n"b",\n"c"]')])
 def test_what_must_fit_in_memory_stops_at_the_limit(file, monkeypatch, name, content):
     monkeypatch.setattr(files, "MAX_LINE_CHARS", 10)
-    monkeypatch.setattr(json_records, "MAX_WHOLE_CHARS", 10)
     with pytest.raises(TokexpError, match="more than 10 characters"):
         list(documents(file(name, content)))
 
@@ -231,10 +274,12 @@ def test_a_folder_without_corpus_files_suggests_a_glob(file, tmp_path):
     assert list(documents(tmp_path / "*")) == ["one"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("text", ["one line", "हिन्दी\nभाषा\n", "a\r\nb"])
-def test_utf_16_without_its_mark_is_not_taken_for_utf_8(tmp_path, text, encoding):
-    (tmp_path / "words.txt").write_bytes(text.encode(encoding))
-    with pytest.raises(TokexpError, match=r"words\.txt.*UTF-16.*encoding="):
-        list(Corpus(tmp_path / "words.txt"))
-    assert list(Corpus(tmp_path / "words.txt", encoding=encoding)) == text.splitlines()
+@pytest.mark.parametrize(
+    ("given", "advised"), [("notebooks/a.txt", "a.txt"), ("data/*.txt", "../data/*.txt")]
+)
+def test_a_path_as_jupyterlab_copies_it_gets_one_that_works(file, monkeypatch, given, advised):
+    file("data/b.txt", "one")
+    monkeypatch.chdir(file("notebooks/a.txt", "one").parent)
+    with pytest.raises(TokexpError, match=re.escape(f"write {advised!r} instead")):
+        documents(given)
+    assert list(documents(advised)) == ["one"]

@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import tokexp
 from tokexp import Corpus, Counts, TokexpError, TokexpWarning
 from tokexp.corpus import documents, files, read_words
 from tokexp.counting.counts import as_counts
@@ -135,65 +134,9 @@ def test_a_title_right_above_a_plain_header_is_skipped(file):
     assert read_words(file("a.csv", "Drugs\nterm,count\naspirin,5\nheparin,9,\n")) == ["aspirin", "heparin"]
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        (SAMPLES / "terms.csv").read_text(),
-        'term;n;mean\nmetformin;"1,200";2\naspirin;4;4\nGRAND TOTAL:;"1,204";3\n\n',
-        "term,n\nmetformin,3\nSubtotal,3\naspirin,4\nSubtotal,4\nTotal,7\n",
-    ],
-)
-def test_rows_of_totals_are_left_out(file, content):
-    with pytest.warns(TokexpWarning, match="is a row of totals"):
-        assert read_words(file("a.csv", content)) == ["metformin", "aspirin"]
-
-
-@pytest.mark.parametrize(
-    "rows", ["a,3\nb,5\nc,2\nकुल,10", "a,3\nb,5\nc,2\ntotal,1", "Total,10\na,3\nb,5\nc,2"]
-)
-def test_a_row_that_may_be_a_total_stays_with_a_warning(file, rows):
-    with pytest.warns(TokexpWarning, match="may be a row of totals"):
-        assert len(read_words(file("a.csv", f"term,n\n{rows}"))) == 4
-
-
-def test_a_total_at_the_end_of_any_other_table_stays_with_a_warning(tmp_path):
-    frame = pd.DataFrame({"term": ["metformin", "aspirin", "Total"], "n": [3, 4, 7]})
-    frame.to_parquet(tmp_path / "a.parquet")
-    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
-    for source in frame, frame["term"], frame.to_dict("records"), *tmp_path.iterdir():
-        with pytest.warns(TokexpWarning, match="ends in 'Total', which may be a row of totals"):
-            assert read_words(source) == ["metformin", "aspirin", "Total"]
-    assert read_words(frame[:-1]) == ["metformin", "aspirin"]
-    assert read_words(["product", "sum"]) == ["product", "sum"]  # typed out, it is meant
-
-
-@pytest.mark.parametrize("rows", ["the,90\ntotal,8\nsum,5\nzinc,1", "a,0\nb,1\nc,2\nd,3"])
-def test_words_and_ids_are_no_totals(file, rows):
-    assert len(read_words(file("a.csv", f"term,n\n{rows}"))) == 4
-
-
-@pytest.mark.parametrize(
-    "content", [(SAMPLES / "counts.txt").read_text(), "120\tmetformin\r\n \r\n80\taspirin"]
-)
-def test_counts_after_a_tab_do_not_become_terms(file, content):
-    path = file("a.txt", content)
-    with pytest.raises(TokexpError, match="has a tab in 2 of its 2 terms") as caught:
-        read_words(path)
-    advice = re.search(r"\[line.*\]", str(caught.value))[0]
-    assert read_words(eval(advice, {"tokexp": tokexp, "words": path})) == ["metformin", "aspirin"]
-
-
-@pytest.mark.parametrize("form", ["{} 12", "{},12", "{}; 1.5", "    12 {}"])
-def test_counts_after_another_separator_get_a_warning(file, form):
-    with pytest.warns(TokexpWarning, match="a number beside 2 of its 2 terms"):
-        read_words(file("a.txt", "\n".join(map(form.format, ["metformin", "vitamin B12"]))))
-
-
-def test_terms_may_hold_numbers(file):
-    terms = ["1,3-butadiene", "2,4-dinitrophenol", "Boeing 747", "COVID-19"]
-    assert read_words(file("a.txt", "\n".join(terms))) == terms
-    with pytest.warns(TokexpWarning, match="tabs were kept"):
-        assert read_words(["a\tb"]) == ["a\tb"]
+@pytest.mark.parametrize("rows", ["1,BP\n2,Eni\n3,Total\n4,Repsol", "3,BP\n4,Eni\n7,Total\n14,Repsol"])
+def test_a_row_called_total_is_data(file, rows):
+    assert list(documents(file("a.csv", f"no,firm\n{rows}"))) == ["BP", "Eni", "Total", "Repsol"]
 
 
 links = st.lists(st.tuples(*[st.sampled_from(["", "v1", "v1/deep", "v2"])] * 2), max_size=6)
@@ -216,7 +159,7 @@ def test_links_lead_out_of_a_folder_but_not_up_or_nowhere(file, tmp_path):
     folder = file("data/a.txt", "own").parent
     for name, target in {"more": "../other", "up": "..", "gone.txt": "nothing", "self": "self"}.items():
         (folder / name).symlink_to(target)
-    with pytest.warns(TokexpWarning, match="2 links that lead nowhere"):
+    with pytest.warns(TokexpWarning, match="2 broken links"):
         assert list(documents(folder)) == ["own", "linked"]
 
 

@@ -133,7 +133,7 @@ def test_records_may_be_bare_chats_or_be_keyed_by_id(file):
 
 
 def test_ids_and_serialised_records_are_not_read_silently(file):
-    with pytest.warns(TokexpWarning, match="only 'doc_id' holds text"):
+    with pytest.raises(TokexpError, match="column='doc_id'"):
         list(documents([{"doc_id": "9e37", "input_ids": [5, 6]}]))
     with pytest.warns(TokexpWarning, match="the cells hold records"):
         list(documents(file("a.csv", pd.DataFrame(records("chats.jsonl"))[["messages"]].to_csv())))

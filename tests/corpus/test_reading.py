@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tokexp import Corpus, TokexpError, TokexpWarning, train_test_split
+from tokexp import Corpus, TokexpError, train_test_split
 from tokexp.corpus import aligned_documents, describe, documents, read_words
 
 TEXTS = ["one\ntwo", "NA", " three "]
@@ -92,7 +92,7 @@ def test_a_used_up_iterator_is_an_error():
     ],
     ids=lambda value: type(value).__name__,
 )
-def test_what_is_no_corpus_gets_a_way_out(corpus, message):
+def test_what_is_no_corpus_gets_advice(corpus, message):
     with pytest.raises(TokexpError, match=message):
         list(documents(corpus))
 
@@ -103,6 +103,8 @@ def test_what_is_no_corpus_gets_a_way_out(corpus, message):
         {"encoding": "klingon"},
         {"encoding": "hex"},
         {"column": 3},
+        {"max_documents": 0},
+        {"keep_empty": "no"},
         {"documents": "file"},
         {"documents": "files", "column": "a"},
     ],
@@ -112,10 +114,46 @@ def test_bad_options_fail_at_once(options):
         Corpus("a.txt", **options)
 
 
-def test_file_names_given_as_documents_get_a_warning(tmp_path):
-    (tmp_path / "a.txt").write_text("one")
-    with pytest.warns(TokexpWarning, match="pathlib.Path"):
-        assert list(documents([str(tmp_path / "a.txt")])) == [str(tmp_path / "a.txt")]
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["data/a.txt"],
+        ("data/wiki_00", "data/a.txt"),
+        ["some text", "data/a.txt\n"],
+        ["data/"],
+        ["data/*"],
+        ["missing.jsonl.gz"],
+        ["example:hi", "example:en"],
+        pd.Series(["hf://datasets/a/b"]),
+    ],
+)
+def test_file_names_are_never_read_as_documents(file, tmp_path, monkeypatch, names):
+    file("data/a.txt", "one"), file("data/wiki_00", "two")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(TokexpError, match=r"pathlib\.Path"):
+        list(documents(names))
+    assert list(documents([{"text": text} for text in names])) == list(names)
+
+
+@pytest.mark.parametrize("texts", [["data"], ["/", "."], ["response.text"], ["a.txt", "is a", "file name"]])
+def test_text_may_resemble_a_file_name(file, tmp_path, monkeypatch, texts):
+    file("data/a.txt", "one")
+    monkeypatch.chdir(tmp_path)
+    assert list(documents(texts)) == texts
+
+
+def test_the_first_documents_with_or_without_the_empty_ones(file):
+    path = file("a.txt", "one\n\ntwo\nthree\n")
+    assert list(Corpus(path, max_documents=2)) == ["one", "two"]
+    assert list(Corpus([path, path], max_documents=4)) == ["one", "two", "three", "one"]
+    assert list(Corpus(path, max_documents=3, keep_empty=True)) == ["one", "", "two"]
+    assert list(aligned_documents(Corpus([path], max_documents=3))) == ["one", "", "two"]
+    assert list(documents(Corpus(path, keep_empty=True))) == ["one", "two", "three"]
+
+
+def test_a_file_of_one_paragraph_is_named(file):
+    with pytest.raises(TokexpError, match=r"essay\.txt.*Each line"):
+        train_test_split(Corpus(file("essay.txt", "One. Two.\n"), max_documents=100))
 
 
 def test_descriptions_hold_no_folder_and_no_text(tmp_path):

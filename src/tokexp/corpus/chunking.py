@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tokexp.errors import TokexpError, whole_number
 
@@ -22,8 +22,10 @@ Result = TypeVar("Result")
 # of a trip to a worker, and small enough that a few chunks for each core fit in memory.
 CHUNK_CHARACTERS = 1 << 20
 
+THREADS = 2  # more would only wait for the one thread that reads the text and adds up their results
+
 _KEPT = 2  # how many shared values a worker keeps
-_received: dict[str, Any] = {}  # on a worker: shared values by digest, oldest first
+_received: dict[str, object] = {}  # on a worker: shared values by digest, oldest first
 _receiving = threading.Lock()
 
 
@@ -66,18 +68,18 @@ def map_chunks(
 
 
 def _on_executor(
-    function: Callable[[Any, Any], Result],
-    shared: Any,
-    chunks: Iterable[Any],
+    function: Callable[[Shared, Chunk], Result],
+    shared: Shared,
+    chunks: Iterable[Chunk],
     executor: Executor,
     window: int,
 ) -> Iterator[Result]:
     same_process = isinstance(executor, ThreadPoolExecutor)
     packed = b"" if same_process else zlib.compress(pickle.dumps(shared), 1)
     digest = hashlib.sha256(packed).hexdigest()
-    pending: deque[tuple[Any, Future[list[Result]]]] = deque()
+    pending: deque[tuple[Chunk, Future[list[Result]]]] = deque()
 
-    def submit(chunk: Any, with_shared: bool) -> Future[list[Result]]:
+    def submit(chunk: Chunk, with_shared: bool) -> Future[list[Result]]:
         try:
             if same_process:
                 return executor.submit(lambda: [function(shared, chunk)])
@@ -106,9 +108,7 @@ def _on_executor(
             future.cancel()
 
 
-def _run(
-    function: Callable[[Any, Any], Result], digest: str, packed: bytes | None, chunk: Any
-) -> list[Result]:
+def _run(function: Callable[..., Result], digest: str, packed: bytes | None, chunk: object) -> list[Result]:
     """On a worker: the result in a list, or an empty list to ask for the shared value."""
     with _receiving:
         if digest not in _received:
@@ -119,9 +119,6 @@ def _run(
             _received[digest] = pickle.loads(zlib.decompress(packed))  # made by `_on_executor`, never a file
         shared = _received[digest]
     return [function(shared, chunk)]
-
-
-THREADS = 2  # more would only wait for the one thread that reads the text and adds up their results
 
 
 @contextmanager

@@ -1,16 +1,12 @@
 """The documents of JSON Lines or JSON, and how to tell either from plain text."""
 
-import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import Any
 
 from tokexp.corpus import columns
 from tokexp.errors import TokexpError
-
-MAX_WHOLE_CHARS = 100_000_000  # of JSON that is not one record to a line, and so must be parsed at once
 
 _SNIFFED_LINES = 20
 _SNIFFED_CHARS = 1 << 20
@@ -42,31 +38,22 @@ def is_json(lines: Iterator[str]) -> bool:
         return getattr(error, "pos", 0) >= len(text)  # it is JSON as far as we have looked
 
 
-def read(lines: Iterator[str], column: str | None, where: str) -> Iterator[str]:
-    """A record on each line, or else an array of records or records that each run over several lines."""
+def read(lines: Iterator[str], whole: Callable[[], str], column: str | None, where: str) -> Iterator[str]:
+    """A record on each line, or else the `whole` text as an array or as records of several lines each."""
     numbered = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
-    if (first := next(numbered, None)) is None:
-        return iter(())
-    number, line = first
-    if _parses(line):
-        head = [first, *islice(numbered, 1)]
-        if len(head) > 1 or not line.lstrip().startswith("["):
-            return columns.from_records(_line_records(chain(head, numbered), where), column, f"{where}, line")
-        lines = iter(())
-    if (text := _whole(chain([line], lines))) is None:
-        raise TokexpError(
-            f"{where} has more than {MAX_WHOLE_CHARS:,} characters, tokexp's limit for JSON whose line "
-            f"{number} is no whole record. Save it as JSON Lines, which may be of any size."
-        )
+    head = list(islice(numbered, 2))
+    if head and _parses(first := head[0][1]) and (len(head) > 1 or not first.lstrip().startswith("[")):
+        return columns.from_records(_line_records(chain(head, numbered), where), column, f"{where}, line")
+    text = whole()
     try:
         values = list(_values(text))
     except (ValueError, RecursionError) as error:
-        raise _invalid(error, number, where) from None
+        raise _invalid(error, 1, where) from None
     items = chain.from_iterable(value if isinstance(value, list) else [value] for value in values)
     return columns.from_records(enumerate(items), column, f"{where}, item")
 
 
-def _line_records(numbered: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, Any]]:
+def _line_records(numbered: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, columns.Json]]:
     for number, line in numbered:
         try:
             yield number, json.loads(line.rstrip())
@@ -82,17 +69,7 @@ def _parses(line: str) -> bool:
     return True
 
 
-def _whole(lines: Iterable[str]) -> str | None:
-    """The lines as one text, or None if that would pass the limit."""
-    text = io.StringIO()
-    for line in lines:
-        text.write(line)
-        if text.tell() > MAX_WHOLE_CHARS:
-            return None
-    return text.getvalue()
-
-
-def _values(text: str) -> Iterator[Any]:
+def _values(text: str) -> Iterator[columns.Json]:
     """The JSON values that follow one another in a text, as `jq` prints them."""
     decoder, offset = json.JSONDecoder(), 0
     while (space := _SPACE.match(text, offset)) and space.end() < len(text):
@@ -103,6 +80,6 @@ def _values(text: str) -> Iterator[Any]:
 def _invalid(error: Exception, first_line: int, where: str) -> TokexpError:
     line, cause = first_line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
     return TokexpError(
-        f"{where}, line {line} is not valid JSON ({cause}). Mend it, or read the file as plain text with "
+        f"{where}, line {line} is not valid JSON ({cause}). Fix it, or read the file as plain text with "
         "tokexp.Corpus(path, documents='lines') or documents='files'."
     )

@@ -7,22 +7,15 @@ import reprlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from tokexp.errors import TokexpError, warn
+from tokexp.errors import TokexpError, plural, warn
 
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
 FORMATS = {
-    ".txt": "text",
-    ".text": "text",
-    ".jsonl": "jsonl",
-    ".jl": "jsonl",
-    ".jsonlines": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
+    **dict.fromkeys([".txt", ".text"], "text"),
+    **dict.fromkeys([".jsonl", ".jl", ".jsonlines", ".ndjson", ".json"], "jsonl"),
     ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".parquet": "parquet",
-    ".pq": "parquet",
+    **dict.fromkeys([".tsv", ".tab"], "tsv"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
 }
 _NOTES = {"readme", "license", "licence", "_success"}  # what accompanies data without being data
 _BACKUP = r"\.(bak|backup|old|orig)|~"
@@ -31,6 +24,11 @@ _COPY_ENDINGS = re.compile(rf"(\.\d+|-\d+-of-\d+|{_BACKUP})+$", re.IGNORECASE)
 _SOURCE_CODE = re.compile(
     r"\.(py|[jt]sx?|java|kt|scala|go|rs|[ch](pp)?|cc|cs|rb|php|swift|lua|r|sh|sql|hs|html|css|ya?ml)"
 )
+# The other suffixes of FORMATS also end terms and code, as in response.text and package.json.
+_CORPUS_NAME = re.compile(
+    r"(example:|hf://|~/)\S+|\S+\.(txt|jsonl|csv|tsv|parquet)(\.\w{1,4})?", re.IGNORECASE
+)
+_MAX_PATH_CHARS = 1_000
 WHOLE_FILES = "To read each file whole, as source code needs, use tokexp.Corpus(path, documents='files')."
 
 
@@ -48,6 +46,10 @@ def suffix_of(path: Path) -> str:
     return (_plain_name(name.stem) if compression_of(path) else name).suffix.lower()
 
 
+def format_of(path: Path) -> str:
+    return FORMATS.get(suffix_of(path), "text")
+
+
 def _is_backup(path: Path) -> bool:
     """Only what follows the format counts: a.csv.bak.gz is a backup, and english.old.txt is none."""
     endings = path.name.lower().rpartition(suffix_of(path))[2]
@@ -58,8 +60,13 @@ def is_source_code(path: Path) -> bool:
     return bool(_SOURCE_CODE.fullmatch(suffix_of(path)))
 
 
-def names_corpus_file(text: str) -> bool:
-    return os.path.isfile(text) and suffix_of(Path(text)) in FORMATS
+def looks_like_path(text: str) -> bool:
+    """Whether a text is named as a corpus is, or leads to files. A plain word never counts."""
+    if len(text) > _MAX_PATH_CHARS:
+        return False
+    start = text.partition("*")[0]
+    is_specific = re.search(r"\w", start) and re.search(r"[./\\]", start)
+    return bool(_CORPUS_NAME.fullmatch(text) or (is_specific and os.path.exists(start)))
 
 
 def find(source: str | os.PathLike[str], name: str, any_name: bool = False) -> list[Path]:
@@ -82,6 +89,13 @@ def find(source: str | os.PathLike[str], name: str, any_name: bool = False) -> l
         raise TokexpError(f"{name}: {given} matches only folders. End it in /* to take their files.")
     shown = repr(given) if len(given) < 300 else reprlib.repr(given)
     advice = " If it is the text itself, put it in a list: [text]." if isinstance(source, str) else ""
+    for parent in Path.cwd().parents if path and not os.path.isabs(path) else ():
+        # JupyterLab copies a path from its own folder, but a notebook runs in the folder that holds it.
+        if os.path.exists(parent / path.split("/")[0]) and any(
+            _glob(os.path.join(glob.escape(str(parent)), path))
+        ):
+            advice = f" It starts from {parent}, so write {os.path.relpath(parent / path)!r} instead."
+            break
     raise TokexpError(f"{name}: no file or folder matches {shown} (looked from {Path.cwd()}).{advice}")
 
 
@@ -125,7 +139,7 @@ def _folders(top: str) -> Iterator[str]:
 
 def _existing_files(matches: list[Path], name: str) -> list[Path]:
     if broken := [match for match in matches if not os.path.exists(match)]:
-        warn(f"{name}: left out {len(broken):,} links that lead nowhere, such as {broken[0]}. Mend them.")
+        warn(f"{name}: left out {plural(len(broken), 'broken link')}, such as {broken[0]}. Fix or remove it.")
     return [match for match in matches if os.path.isfile(match)]
 
 

@@ -1,4 +1,8 @@
-"""A few kilobytes that tell later whether a corpus shares its documents with this one."""
+"""A few kilobytes that tell later whether a corpus shares its documents with this one.
+
+A short document, such as a PIN, can be guessed from its hash. Sketches therefore stay in memory, and only the
+files of earlier releases hold them.
+"""
 
 import base64
 import zlib
@@ -13,6 +17,7 @@ from tokexp.errors import TokexpError
 
 SIZE = 512
 _BATCH = 16_384
+_HARMLESS_SHARE = 0.1  # separate corpora share the odd heading or stock phrase
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +57,7 @@ class Sketch:
         return base64.b64encode(np.array(self.hashes, dtype="<u8").tobytes()).decode()
 
     @classmethod
-    def from_json(cls, data: Any) -> "Sketch":
+    def from_json(cls, data: str) -> "Sketch":
         try:
             hashes = np.frombuffer(base64.b64decode(data, validate=True), dtype="<u8")
         except (TypeError, ValueError):
@@ -68,12 +73,8 @@ def _hash(document: str) -> int:
     return zlib.crc32(document.encode(errors="surrogatepass")) << 32 | len(document)
 
 
-# Separate corpora share the odd heading or stock phrase, which is no cause for a warning.
-_HARMLESS_SHARE = 0.1
-
-
-def sketches_of(step: Mapping[str, Any]) -> list[Any]:
-    """The saved sketch of each corpus that one edit of a recipe read. A graft has all of its donor's."""
+def sketches_of(step: Mapping[str, Any]) -> list[str]:
+    """The sketch of each corpus that one edit of a recipe read. A graft has all of its donor's."""
     saved = step.get("trained_on", [])
     return saved if isinstance(saved, list) else [saved]
 

@@ -16,14 +16,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokexp.corpus.parquet import COUNTS_KEY, holds_counts
+from tokexp.corpus.files import COUNTS_KEY, holds_counts
 from tokexp.corpus.quality import checked_skip, removed_by
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.cutter import PreTokenSplitter, fingerprint_of
 from tokexp.counting.splits import SPLITS
 from tokexp.counting.tally import Tally
 from tokexp.encoding.batch import Pieces
-from tokexp.errors import TokexpError, true_or_false
+from tokexp.errors import TokexpError
 from tokexp.util import atomic
 from tokexp.util.report import BriefReport
 
@@ -145,9 +145,7 @@ class Counts(BriefReport):
 
         Returns the path: `counts.save("hindi.parquet")`.
         """
-        path = atomic.as_path(path, "path")
-        if not true_or_false("overwrite", overwrite) and path.exists():
-            raise TokexpError(f"{path} exists already. Pass overwrite=True to replace it.")
+        path = atomic.output_file(path, overwrite, "counts.parquet")
         header = {name: getattr(self, name) for name in _HEADER}
         metadata = {COUNTS_KEY: json.dumps({"format_version": FORMAT_VERSION, **header})}
         packed = pa.BufferOutputStream()

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokexp.encoding.batch import Pieces, offsets_of
-
-_CODE_POINTS = 0x110000
+from tokexp.encoding.char_classes import CODE_POINTS
 
 
 def whole_characters(pieces: Pieces) -> Pieces:
@@ -78,7 +77,7 @@ class Tally(NamedTuple):
 
     def without(self, characters: Iterable[str]) -> "Tally":
         """The stretches that are left when these characters are taken out."""
-        unwanted = np.zeros(_CODE_POINTS, np.bool_)
+        unwanted = np.zeros(CODE_POINTS, np.bool_)
         unwanted[list(map(ord, characters))] = True
         kept = []
         for part in self.parts():
@@ -90,7 +89,7 @@ class Tally(NamedTuple):
 
     def characters(self) -> dict[str, float]:
         """The total weight of each character."""
-        totals = np.zeros(_CODE_POINTS)
+        totals = np.zeros(CODE_POINTS)
         for part in self.parts():
             points, starts = part._code_points()
             counted = np.bincount(points, np.repeat(part.weights, part.lengths)[starts])
