@@ -57,7 +57,7 @@ def shared(path):
     if not folder:
         pytest.skip(f"needs {path} in the folder that TOKEXP_TEST_DATA names")
     if not (Path(folder) / path).exists():
-        pytest.fail(f"TOKEXP_TEST_DATA names {folder}, which has no {path}. Mend or unset it.")
+        pytest.fail(f"TOKEXP_TEST_DATA names {folder}, which has no {path}. Fix or unset it.")
     return Path(folder) / path
 
 

@@ -89,6 +89,13 @@ def test_a_report_escapes_every_part_and_shows_a_tokens_spaces():
     assert list(report.itertext()) == ["<h1>", "<p>", "<th>", "id", "␣the", "1", "<td> x", "128000"]
 
 
+@pytest.mark.parametrize(("columns", "style"), [(2, "pre"), (12, "pre-wrap")])
+def test_a_table_with_many_columns_wraps_and_scrolls(columns, style):
+    shown = parsed(html.frame(pd.DataFrame([["28.6% (24.5% to 32.7%)"] * columns])))
+    assert "overflow-x:auto" in shown.get("style")
+    assert shown.find(".//td").get("style").endswith(f"white-space:{style}")
+
+
 def test_whole_numbers_stay_whole_beside_floats():
     report = parsed(html.report("", (), pd.DataFrame({"id": [128000], "share": [0.123456]})))
     assert [cell.text for cell in report.findall(".//td/bdi")] == ["128000", "0.1235"]

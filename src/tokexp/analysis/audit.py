@@ -1,25 +1,27 @@
-"""Faults in a vocabulary that every library loads without a word."""
+"""Problems in a vocabulary that no library reports when it loads the tokenizer."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from tokexp.editing.core.append import require_editable
 from tokexp.editing.core.renumber import misplaced
 from tokexp.encoding import lookup, reference
 from tokexp.encoding.reachability import CROSSES, obstacles, unreachable
+from tokexp.errors import plural
 from tokexp.formats import hf_added
 from tokexp.model.undertrained import NOT_IN_UTF8, undertrained
 from tokexp.spec import Spec
-from tokexp.tokenizer import load
+from tokexp.tokenizer import TokenizerLike, load
 from tokexp.util.report import BriefReport
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from transformers import PreTrainedModel
 
 UNREACHABLE = "unreachable"
 CROSSING = "crosses a split"
@@ -69,8 +71,6 @@ class Audit(BriefReport):
 
     @property
     def table(self) -> pd.DataFrame:
-        import pandas as pd
-
         table = pd.DataFrame(list(self.findings), columns=list(Finding._fields))
         return table.astype({"id": "Int64", "parts": "Int64"})
 
@@ -80,23 +80,25 @@ class Audit(BriefReport):
 
     def _headline(self) -> str:
         absent = len(self._ids(NEVER_APPEARS))
-        others = f", {absent:,} that never appear for other reasons" if absent else ""
-        return (
-            f"{self.name}: {len(self.unreachable):,} unreachable tokens, {len(self.crossing):,} that cross a "
-            f"split{others}, {len(self.id_clashes):,} id clashes, {len(self.missing_bytes)} missing bytes"
-        )
+        counts = [
+            plural(len(self.unreachable), "unreachable token"),
+            f"{len(self.crossing):,} crossing a split",
+            *[f"{absent:,} never appearing for other reasons"] * bool(absent),
+            plural(len(self.id_clashes), "id clash", "id clashes"),
+            plural(len(self.missing_bytes), "missing byte"),
+        ]
+        return f"{self.name}: {', '.join(counts)}"
 
     def _shown(self) -> pd.DataFrame | None:
         examples = self.table.groupby("problem", sort=False).head(4).drop(columns="token")
         return examples if self.findings else None
 
 
-def audit(tok: Any, *, model: Any = None) -> Audit:
+def audit(tok: TokenizerLike, *, model: PreTrainedModel | None = None) -> Audit:
     """List unreachable tokens, tokens that cross a split, id clashes and missing bytes.
 
-    Reachability is judged with `ignore_merges` off, since that flag makes any whole word look fine. `tok`
-    is a Tokenizer, or anything that `load` takes. Given its transformers `model`, the result also lists
-    the tokens whose rows that model has hardly trained.
+    Reachability is judged with `ignore_merges` off, since that flag makes any whole word look fine. Given
+    the tokenizer's `model`, the result also lists the tokens whose rows that model has hardly trained.
 
         print(tokexp.audit("example:llama3"))
     """
@@ -105,20 +107,18 @@ def audit(tok: Any, *, model: Any = None) -> Audit:
     if spec.rules.has_merges:
         require_editable(spec, "audit")
     missing = tuple(spec.missing_bytes)
-    dead = list((_dead_tokens if spec.rules.has_merges else _outscored_tokens)(spec))
+    dead = [_unreachable_finding(spec, index) for index in unreachable(spec)]
     findings = (*dead, *_absent_tokens(spec), *_id_clashes(spec), *(_byte_finding(spec, b) for b in missing))
     notes = []
     if model is not None:
         weak = undertrained(tok, model)
         findings += tuple(_weak_finding(spec, index, score) for index, score in weak.items())
-        notes.append(
-            f"The model has hardly trained {len(weak):,} of the rows. tokexp.replace can reuse them."
-        )
+        notes.append(f"The model has hardly trained {len(weak):,} of its rows. tokexp.replace reuses them.")
     if dead and spec.rules.has_merges:
         whole = "appears only as a whole pre-token, through ignore_merges"
         notes.append(
             f"An unreachable token {whole if spec.ignore_merges else 'is never emitted'}. "
-            "tokexp.repair mends all those that some text could produce."
+            "tokexp.repair fixes all those that some text could produce."
         )
     elif dead:
         notes.append("An unreachable token is never emitted. tokexp.prune removes such tokens at no cost.")
@@ -127,33 +127,24 @@ def audit(tok: Any, *, model: Any = None) -> Audit:
     return Audit(spec.name, findings, missing, tuple(notes))
 
 
-def _dead_tokens(spec: Spec) -> Iterator[Finding]:
-    for index in unreachable(spec):
-        token = spec.tokens[index] or ""
-        parts = reference.parts(spec, token)
-        lacking = [symbol for symbol in token if symbol not in spec.vocab]
-        if lacking:
-            detail = f"{lacking[0]!r} has no row"
-        else:
-            detail = "merges stop at " + "|".join(spec.token_text(spec.vocab[part]) for part in parts)
-        yield Finding(UNREACHABLE, index, token, spec.token_text(index), len(parts), detail)
-
-
-def _outscored_tokens(spec: Spec) -> Iterator[Finding]:
-    for index in unreachable(spec):
-        text = spec.token_text(index)
+def _unreachable_finding(spec: Spec, index: int) -> Finding:
+    token, text = spec.tokens[index] or "", spec.token_text(index)
+    if not spec.rules.has_merges:
         parts = lookup.best_cuts(lookup.model_of(spec), text)[-1].parts if text else ()
-        yield Finding(
-            UNREACHABLE, index, spec.tokens[index] or "", text, len(parts), "outscored by " + "|".join(parts)
-        )
+        return Finding(UNREACHABLE, index, token, text, len(parts), "outscored by " + "|".join(parts))
+    parts = reference.parts(spec, token)
+    if lacking := [symbol for symbol in token if symbol not in spec.vocab]:
+        detail = f"{lacking[0]!r} has no row"
+    else:
+        detail = "merges stop at " + "|".join(spec.token_text(spec.vocab[part]) for part in parts)
+    return Finding(UNREACHABLE, index, token, text, len(parts), detail)
 
 
 def _absent_tokens(spec: Spec) -> Iterator[Finding]:
     # A single symbol is there for completeness, whether or not a text can hold it.
     tokens = [spec.tokens[index] or "" for index in np.flatnonzero(spec.ordinary).tolist()]
-    for token, reason in obstacles(
-        spec, [token for token in tokens if len(token.removeprefix(spec.spell(""))) > 1]
-    ).items():
+    longer = [token for token in tokens if len(token.removeprefix(spec.spell(""))) > 1]
+    for token, reason in obstacles(spec, longer).items():
         index, problem = spec.vocab[token], CROSSING if reason == CROSSES else NEVER_APPEARS
         yield Finding(problem, index, token, spec.token_text(index), None, reason)
 
@@ -179,7 +170,5 @@ def _weak_finding(spec: Spec, index: int, score: float) -> Finding:
 
 def _byte_finding(spec: Spec, byte: int) -> Finding:
     token = spec.rules.byte_token(byte)
-    detail = (
-        "harmless: UTF-8 never uses it" if byte in NOT_IN_UTF8 else "text that holds it may not round-trip"
-    )
+    detail = "harmless: UTF-8 never uses it" if byte in NOT_IN_UTF8 else "text with it may not round-trip"
     return Finding(MISSING_BYTE, None, token, f"\\x{byte:02x}", None, detail)

@@ -16,7 +16,8 @@ from tokexp.editing.core.append import require_editable
 from tokexp.editing.core.split_notes import LOW_CEILING, MANY_CUTS
 from tokexp.editing.extend import extend
 from tokexp.encoding import unknowns
-from tokexp.encoding.scripts import matching, script_shares
+from tokexp.encoding.char_classes import matching
+from tokexp.encoding.scripts import script_shares
 from tokexp.errors import TokexpError, TokexpWarning, plural
 from tokexp.runtimes.llama_cpp.builtins import unsupported_reason
 from tokexp.spec import Spec

@@ -3,7 +3,7 @@
 import json
 import reprlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from tokexp.errors import TokexpError, library_errors
 
@@ -23,9 +23,9 @@ _NOT_FOR_THE_TEMPLATE = (
 )
 
 
-def messages(given: Any) -> list[dict[str, Any]]:
+def messages(given: object) -> list[dict[str, Any]]:
     """The messages as a list of dicts. As in transformers, a field that is None is left out."""
-    if not _is_listing(given):
+    if not _is_list(given):
         raise TokexpError(f"messages must be a list such as {_EXAMPLE}, not {reprlib.repr(given)}.")
     checked = []
     for number, message in enumerate(given):
@@ -47,8 +47,8 @@ def options(given: Mapping[str, Any], add_generation_prompt: bool) -> dict[str, 
     for name in _NOT_FOR_THE_TEMPLATE:
         if name in checked:
             raise TokexpError(
-                f"{name} is no option of a chat template. Leave it out: the ids always come as a plain "
-                "list, neither padded nor cut."
+                f"{name} is not an option of a chat template. Leave it out: the ids always come as a plain "
+                "list, neither padded nor truncated."
             )
     if add_generation_prompt and checked.get("continue_final_message"):
         raise TokexpError("continue_final_message starts no new turn. Pass add_generation_prompt=False too.")
@@ -59,20 +59,20 @@ def options(given: Mapping[str, Any], add_generation_prompt: bool) -> dict[str, 
     return {name: _plain(value, f"The option {name}") for name, value in checked.items()}
 
 
-def _schemas(tools: Any) -> list[Any]:
+def _schemas(tools: object) -> list[object]:
     from transformers.utils import get_json_schema
 
-    listed: list[Any] = list(tools) if _is_listing(tools) else [None]
+    listed: list[Any] = list(tools) if _is_list(tools) else [None]
     if not all(isinstance(tool, Mapping) or callable(tool) for tool in listed):
         raise TokexpError(f"tools must be a list of JSON schemas or functions, not {reprlib.repr(tools)}.")
     with library_errors("A function in tools needs type hints, and a docstring with each argument"):
         return [get_json_schema(tool) if callable(tool) else dict(tool) for tool in listed]
 
 
-def _is_listing(value: Any) -> bool:
+def _is_list(value: object) -> TypeGuard[Iterable[object]]:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
 
-def _plain(value: Any, name: str) -> Any:
+def _plain(value: object, name: str) -> Any:
     with library_errors(f"{name} may hold only text, numbers, lists and dicts"):
         return json.loads(json.dumps(value))

@@ -1,9 +1,9 @@
-"""ChatGLM3's chat format. It is built from ids alone, so no text can pass for a marker."""
+"""ChatGLM3's chat format. It is built from ids alone, so no text can become a special token."""
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+from tokexp.chat.template import Message
 from tokexp.encoding.encoder import Encoder
 from tokexp.errors import TokexpError
 from tokexp.spec import Spec
@@ -12,8 +12,8 @@ GLM_PREFIX = ("[gMASK]", "<sop>")
 GLM_MARKERS = {role: f"<|{role}|>" for role in ("system", "user", "assistant", "observation")}
 
 
-def encoded(
-    spec: Spec, encoder: Encoder, messages: Sequence[Mapping[str, Any]], options: Mapping[str, Any]
+def encode(
+    spec: Spec, encoder: Encoder, messages: Sequence[Message], options: Mapping[str, object]
 ) -> tuple[list[int], list[tuple[int, int]]]:
     """The chat's ids, and where among them each of the assistant's turns starts and ends."""
     for number, message in enumerate(messages):
@@ -34,7 +34,7 @@ def encoded(
     return ids, assistant_spans
 
 
-def _check(number: int, message: Mapping[str, Any]) -> None:
+def _check(number: int, message: Message) -> None:
     if message["role"] not in GLM_MARKERS:
         raise TokexpError(
             f"Message {number} has the unknown role {message['role']!r}. Use {', '.join(GLM_MARKERS)}."
@@ -43,7 +43,7 @@ def _check(number: int, message: Mapping[str, Any]) -> None:
         raise TokexpError(f"Message {number} needs a str as its content, and as its metadata if it has any.")
 
 
-def _with_tools(messages: Sequence[Mapping[str, Any]], tools: Any) -> Sequence[Mapping[str, Any]]:
+def _with_tools(messages: Sequence[Message], tools: object) -> Sequence[Message]:
     """This format lists tools in a system message, so the option `tools` goes into an opening one."""
     if not tools:
         return messages

@@ -1,7 +1,7 @@
 """Telling the markers that a template writes from those that came in with the messages and options.
 
-Before rendering, a character of each marker in the input is swapped for a stand-in: one rare character, so
-that lengths and slices stay right. Afterwards it is put back, and no special token may match across it.
+Before rendering, a character of each marker in the input is swapped for a placeholder: one rare character,
+so that lengths and slices stay right. Afterwards it is put back, and no special token may match across it.
 """
 
 import re
@@ -21,8 +21,8 @@ from tokexp.spec import Spec
 Finder = Callable[[str], Iterable[int]]  # gives the positions of the characters to swap in a text
 
 
-def guarded(spec: Spec, encoder: Encoder, chat: Chat) -> tuple[Chat, Rendered]:
-    """The chat with stand-ins, and its text, in which only the template's own markers can match.
+def render_escaped(spec: Spec, encoder: Encoder, chat: Chat) -> tuple[Chat, Rendered]:
+    """The chat with placeholders, and its text, in which only the template's own markers can match.
 
     The text is always the one that the template writes when nothing but whole markers is swapped, so input
     without markers reaches the template unchanged.
@@ -66,7 +66,7 @@ class _Markers:
         starts = (found.start() for found in self._initial.finditer(text))
         places = [at for at in starts if any(text[at : at + size] in self._texts for size in self._lengths)]
         if self._are_normalized:
-            self._refuse_disguises(text, places)
+            self._refuse_look_alikes(text, places)
         return places
 
     def with_beginnings(self, text: str) -> Iterator[int]:
@@ -87,7 +87,7 @@ class _Markers:
     def count(self, rendered: Rendered) -> int:
         return sum(index in self._ids for index in self._encoder.encode_parts(rendered.parts()))
 
-    def _refuse_disguises(self, text: str, places: list[int]) -> None:
+    def _refuse_look_alikes(self, text: str, places: list[int]) -> None:
         """A normalizer can make a marker of other characters, such as full-width brackets."""
         rest = _with_swaps(text, places, lambda char: "")
         if self._encoder.encode(rest, True) != self._encoder.encode(rest, False):
@@ -98,18 +98,18 @@ class _Markers:
 
 
 def _swapped(chat: Chat, find: Finder) -> Chat:
-    stand_in: dict[str, str] = defaultdict(unused_characters(chat).__next__)
+    placeholder: dict[str, str] = defaultdict(unused_characters(chat).__next__)
 
     def swap(value: Any) -> Any:
         if isinstance(value, dict):
             return {swap(key): swap(item) for key, item in value.items()}
         if isinstance(value, list):
             return [swap(item) for item in value]
-        return _with_swaps(value, find(value), stand_in.__getitem__) if isinstance(value, str) else value
+        return _with_swaps(value, find(value), placeholder.__getitem__) if isinstance(value, str) else value
 
     messages, options = swap(chat.messages), {name: swap(value) for name, value in chat.options.items()}
-    originals = {new: old for old, new in stand_in.items()}
-    return replace(chat, messages=messages, options=options, stand_ins=originals)
+    originals = {new: old for old, new in placeholder.items()}
+    return replace(chat, messages=messages, options=options, placeholders=originals)
 
 
 def _with_swaps(text: str, places: Iterable[int], swap: Callable[[str], str]) -> str:

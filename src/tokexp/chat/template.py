@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tokenizers
 
@@ -14,8 +14,13 @@ from tokexp.errors import TokexpError, library_errors
 from tokexp.formats import hf_config
 from tokexp.spec import Spec
 
-# Stand-ins start among the Braille patterns, which are rare, printable, and have no upper or lower case.
-_STAND_IN_CODES = range(0x2801, 0xD800)
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerFast
+
+Message = Mapping[str, Any]  # JSON data: a role, a content and whatever else the template reads
+
+# Placeholders start among the Braille patterns, which are rare, printable and without case.
+_PLACEHOLDER_CODES = range(0x2801, 0xD800)
 
 
 @dataclass(frozen=True)
@@ -25,15 +30,14 @@ class Chat:
     tokenizer: str  # its name, for error messages
     template: str
     tokens: Mapping[str, str]  # the tokenizer's `eos_token` and the like, which templates read
-    messages: Sequence[Mapping[str, Any]]
+    messages: Sequence[Message]
     options: Mapping[str, Any]
-    # Where characters of the messages and options were swapped for stand-ins: what each one stands for.
-    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    placeholders: Mapping[str, str] = field(default_factory=dict)  # the original character of each
 
 
 class Rendered(NamedTuple):
     text: str
-    restored: Sequence[int]  # the positions that held a stand-in, in order; no special token may cover one
+    restored: Sequence[int]  # the positions of placeholders, in order; no special token may cover one
 
     def parts(self, start: int = 0, end: int | None = None) -> list[tuple[str, bool]]:
         """`text[start:end]` as `Encoder.encode_parts` takes it: True where special tokens may match."""
@@ -45,7 +49,7 @@ class Rendered(NamedTuple):
         return [*parts, (self.text[start:end], True)]
 
 
-def chat_of(spec: Spec, messages: Sequence[Mapping[str, Any]], options: Mapping[str, Any]) -> Chat:
+def chat_of(spec: Spec, messages: Sequence[Message], options: Mapping[str, Any]) -> Chat:
     """These messages with their template, which is chosen as transformers chooses it."""
     config, options = hf_config.settings(spec), dict(options)
     own, asked = config.get("chat_template"), options.pop("chat_template", None)
@@ -66,26 +70,26 @@ def chat_of(spec: Spec, messages: Sequence[Mapping[str, Any]], options: Mapping[
 
 
 def render(chat: Chat) -> Rendered:
-    """The chat's text, with each stand-in turned back into its character."""
+    """The chat's text, with each placeholder turned back into its character."""
     refusal = f"The chat template of {chat.tokenizer} refuses these messages. Check their roles and options"
     with library_errors(refusal):
         text = _renderer().apply_chat_template(
             chat.messages, chat_template=chat.template, tokenize=False, **{**chat.tokens, **chat.options}
         )
-    if not chat.stand_ins:
+    if not chat.placeholders:
         return Rendered(text, [])
-    for stand_in, char in chat.stand_ins.items():
-        # The filter `tojson(ensure_ascii=True)` escapes every stand-in, but not every original.
-        text = text.replace(_escaped(stand_in), stand_in if _escaped(char) == char else _escaped(char))
-    restored = [found.start() for found in re.finditer(f"[{''.join(chat.stand_ins)}]", text)]
-    return Rendered(text.translate(str.maketrans(dict(chat.stand_ins))), restored)
+    for placeholder, char in chat.placeholders.items():
+        # The filter `tojson(ensure_ascii=True)` escapes every placeholder, but not every original.
+        text = text.replace(_escaped(placeholder), placeholder if _escaped(char) == char else _escaped(char))
+    restored = [found.start() for found in re.finditer(f"[{''.join(chat.placeholders)}]", text)]
+    return Rendered(text.translate(str.maketrans(dict(chat.placeholders))), restored)
 
 
 def unused_characters(chat: Chat) -> Iterator[str]:
     """Characters that this chat holds neither as they are nor as escapes, and that filters leave alone."""
-    everything = json.dumps([chat.template, chat.tokens, chat.messages, chat.options, chat.stand_ins])
+    everything = json.dumps([chat.template, chat.tokens, chat.messages, chat.options, chat.placeholders])
     taken = {int(code, 16) for code in re.findall(r"\\u([0-9a-fA-F]{4})", everything)}
-    for code in _STAND_IN_CODES:
+    for code in _PLACEHOLDER_CODES:
         if code not in taken and (char := chr(code)).isprintable() and char.lower() == char.upper():
             yield char
     raise TokexpError("This chat uses nearly all of Unicode's characters. Split it into shorter chats.")
@@ -96,7 +100,7 @@ def _escaped(char: str) -> str:
 
 
 @cache
-def _renderer() -> Any:
+def _renderer() -> "PreTrainedTokenizerFast":
     """Rendering needs no vocabulary, and converting a real one would take seconds."""
     from transformers import PreTrainedTokenizerFast
 

@@ -13,7 +13,7 @@ from tokexp.errors import checked_index
 BLOCK_CHARS = 1 << 19  # large enough to hide Python's overhead, small enough for threads to share a batch
 
 
-def offsets_of(lengths: Sequence[int] | NDArray[Any]) -> NDArray[np.int64]:
+def offsets_of(lengths: Sequence[int] | np.ndarray) -> NDArray[np.int64]:
     offsets = np.zeros(len(lengths) + 1, dtype=np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
@@ -82,9 +82,9 @@ class Pieces(NamedTuple):
 
 
 def changed_documents(first: TokenBatch, second: TokenBatch) -> NDArray[np.bool_]:
-    """Which documents have other ids in one batch than in the other."""
+    """Which documents have different ids in the two batches."""
     changed = first.lengths != second.lengths
-    level = np.flatnonzero(~changed)
+    same_length = np.flatnonzero(~changed)
     unequal = first.ids[np.repeat(~changed, first.lengths)] != second.ids[np.repeat(~changed, second.lengths)]
-    changed[np.repeat(level, first.lengths[level])[unequal]] = True
+    changed[np.repeat(same_length, first.lengths[same_length])[unequal]] = True
     return changed

@@ -28,10 +28,20 @@ def _mask(chars: str) -> NDArray[np.bool_]:
     return mask
 
 
+def matching(char_class: str, characters: str) -> str:
+    r"""Those of `characters` that belong to a regex class such as `\p{M}`."""
+    return _remover(char_class).normalize_str(characters)
+
+
+@cache
+def _remover(char_class: str) -> normalizers.Replace:
+    return normalizers.Replace(Regex(f"[^{char_class}]+"), "")
+
+
 @cache
 def members(char_class: str) -> NDArray[np.bool_]:
     r"""Which code points a class such as `\p{Greek}` or `[\p{L}\p{M}]` matches."""
-    return _mask(normalizers.Replace(Regex(f"[^{char_class}]+"), "").normalize_str(_assigned()))
+    return _mask(matching(char_class, _assigned()))
 
 
 @cache

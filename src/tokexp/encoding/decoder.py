@@ -27,7 +27,7 @@ class Decoder:
         self._is_bytes = spec.rules.byte_level and steps in ([], ["ByteLevel"])
 
     @cached_property
-    def _respelled(self) -> dict[int, str]:
+    def _normalized_added(self) -> dict[int, str]:
         """`tokenizers` decodes a normalized added token as it matches it: `foo` as `▁foo`, with a space."""
         added = [token for token in self._spec.added if token.normalized and self._spec.sentencepiece is None]
         texts = ((token, stages.normalize(self._spec, token.content)) for token in added)
@@ -38,7 +38,7 @@ class Decoder:
         tokens = [token or "" for token in self._spec.tokens]
         for added in self._spec.added:  # `tokenizers` reads these as byte-level too, which corrupts `Zürich`
             tokens[added.id] = bytemap.to_unicode(self._spec.token_bytes(added.id))
-        for token_id, text in self._respelled.items():
+        for token_id, text in self._normalized_added.items():
             tokens[token_id] = bytemap.to_unicode(text)
         return tables.spelled_bytes(tokens, bytemap.to_unicode)
 
@@ -66,13 +66,8 @@ class Decoder:
             for sequence in batch:
                 if isinstance(sequence, str | bytes):
                     raise TypeError(f"got {type(sequence).__name__}")
-                sequence = (
-                    sequence
-                    if type(sequence) is list
-                    else sequence.tolist()
-                    if hasattr(sequence, "tolist")
-                    else list(sequence)
-                )
+                if type(sequence) is not list:
+                    sequence = sequence.tolist() if hasattr(sequence, "tolist") else list(sequence)
                 flat.fromlist(sequence)
                 lengths.append(len(sequence))
         except TypeError as error:
@@ -108,19 +103,19 @@ class Decoder:
         return [str(data[start:end], "utf-8", "replace") for start, end in pairwise(text_offsets.tolist())]
 
     @cached_property
-    def _on_top(self) -> frozenset[int]:
+    def _added_ids(self) -> frozenset[int]:
         return frozenset(token.id for token in self._spec.added if not token.in_vocab)
 
     def _by_library(self, ids: list[int]) -> str:
         tokens: Any = self._spec.tokens
         if self._spec.sentencepiece is None:
             decoder = stages.stage(self._spec, "decoder")
-            spelled = [self._respelled.get(each, tokens[each]) for each in ids]
+            spelled = [self._normalized_added.get(each, tokens[each]) for each in ids]
             with library_errors(f"The decoder of {self._spec.name} failed on some ids"):
                 return " ".join(spelled) if decoder is None else decoder.decode(spelled)
         # Tokens added on top of a .model show as their text. Each stretch between them had its own prefix.
         decode = stages.processor(self._spec).decode
-        runs = groupby(ids, self._on_top.__contains__)
+        runs = groupby(ids, self._added_ids.__contains__)
         return "".join(
             "".join(tokens[each] for each in run) if added else decode(list(run)) for added, run in runs
         )

@@ -1,7 +1,6 @@
 """Encoding by the source's own library, for Unigram, WordPiece and the stages that no kernel matches."""
 
 import json
-from typing import Any
 
 import tokenizers
 
@@ -12,35 +11,27 @@ from tokexp.encoding.segments import Segmenter
 from tokexp.errors import library_errors
 from tokexp.formats import hf_json, sentencepiece_model
 from tokexp.spec import Spec
-from tokexp.util.forks import cached_property
 
 
 class LibraryBackend:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
+        self._built: dict[bool, tokenizers.Tokenizer] = {}
         self.segmenter = Segmenter(spec, quick=False)
 
-    def _build(self, allow_special: bool) -> Any:
-        content = hf_json.to_dict(self._spec) | {"truncation": None, "padding": None}
-        tokenizer = tokenizers.Tokenizer.from_str(
-            json.dumps(content if allow_special else hf_json.with_specials_hidden(content))
-        )
-        tokenizer.encode_special_tokens = not allow_special
-        return tokenizer
-
-    @cached_property
-    def _plain(self) -> Any:
-        return self._build(allow_special=False)
-
-    @cached_property
-    def _with_special(self) -> Any:
-        return self._build(allow_special=True)
+    def _tokenizer(self, allow_special: bool) -> tokenizers.Tokenizer:
+        if allow_special not in self._built:
+            content = hf_json.to_dict(self._spec) | {"truncation": None, "padding": None}
+            content = content if allow_special else hf_json.with_specials_hidden(content)
+            tokenizer = tokenizers.Tokenizer.from_str(json.dumps(content))
+            tokenizer.encode_special_tokens = not allow_special
+            self._built[allow_special] = tokenizer
+        return self._built[allow_special]
 
     def _run(self, texts: list[str], allow_special: bool, threads: int) -> list[list[int]]:
         if self._spec.sentencepiece is not None:
-            processor = stages.processor(self._spec)
-            return processor.encode(texts, num_threads=threads) if texts else []
-        tokenizer = self._with_special if allow_special else self._plain
+            return stages.processor(self._spec).encode(texts, num_threads=threads) if texts else []
+        tokenizer = self._tokenizer(allow_special)
         with library_errors(f"`tokenizers` failed to encode a text with {self._spec.name}"):
             if threads == 1:
                 return [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
@@ -49,14 +40,11 @@ class LibraryBackend:
     def run_model(self, pieces: list[str]) -> list[list[int]]:
         """The ids of normalized pieces, from the model alone."""
         if self._spec.sentencepiece is not None:
-            return self._bare.encode(pieces, num_threads=1) if pieces else []
-        model = self._plain.model
+            bare = stages.once(self._spec, "bare", lambda: sentencepiece_model.to_bare_processor(self._spec))
+            return bare.encode(pieces, num_threads=1) if pieces else []
+        model = self._tokenizer(allow_special=False).model
         with library_errors(f"`tokenizers` failed to encode a text with {self._spec.name}"):
             return [[token.id for token in model.tokenize(piece)] for piece in pieces]
-
-    @cached_property
-    def _bare(self) -> Any:
-        return sentencepiece_model.to_bare_processor(self._spec)
 
     def encode_short(self, text: str, allow_special: Allowed) -> None:
         """A library has no shortcut for short texts."""

@@ -38,7 +38,7 @@ _SURROUNDINGS = [("", ""), ("a", "a"), ("!", "!"), (" ", ""), ("", "a"), ("", "\
 def unreachable(spec: Spec, first: int = 0, encoder: Encoder | None = None) -> list[int]:
     """The ids of the ordinary tokens that merges alone do not build from their own text.
 
-    Only ids from `first` on are tried. A caller that has the tokenizer's `encoder` can save building one.
+    Only ids from `first` on are tried. Passing the tokenizer's `encoder` saves building one.
     SentencePiece can merge a character that has no row, but tokenizer.json cannot, so such a token counts.
     In Unigram they are the tokens that another cut of their own text outscores. WordPiece has none.
     """
@@ -144,7 +144,7 @@ def _among_letters(data: bytes, scripts: Sequence[str]) -> Iterator[str]:
 
 
 def _completions(data: bytes, alphabet: str = "") -> list[str]:
-    """Texts that contain `data`: its cut characters, if any, are completed to each kind of character.
+    """Texts that contain `data`: its cut characters, if any, are completed to each category of character.
 
     With an `alphabet`, they are completed to its characters only.
     """
@@ -166,9 +166,9 @@ def _ending_in(head: bytes, alphabet: str) -> list[str]:
     if not head:
         return [""]
     if alphabet:
-        return _one_of_each_kind(char for char in map(str.encode, alphabet) if char.endswith(head))
+        return _one_per_category(char for char in map(str.encode, alphabet) if char.endswith(head))
     leads = (bytes([lead, *more]) for size in range(3 - len(head) + 1) for lead, *more in _openings(size))
-    return _one_of_each_kind(lead + head for lead in leads)
+    return _one_per_category(lead + head for lead in leads)
 
 
 def _openings(size: int) -> Iterator[tuple[int, ...]]:
@@ -181,13 +181,13 @@ def _starting_with(tail: bytes, alphabet: str) -> list[str]:
     if not tail:
         return [""]
     if alphabet:
-        return _one_of_each_kind(char for char in map(str.encode, alphabet) if char.startswith(tail))
+        return _one_per_category(char for char in map(str.encode, alphabet) if char.startswith(tail))
     missing = 2 + (tail[0] >= 0xE0) + (tail[0] >= 0xF0) - len(tail)
     rests = product(*[_CONTINUATIONS, _CONTINUATIONS, b"\x80"][:missing])
-    return _one_of_each_kind(tail + bytes(rest) for rest in rests)
+    return _one_per_category(tail + bytes(rest) for rest in rests)
 
 
-def _one_of_each_kind(candidates: Iterable[bytes]) -> list[str]:
+def _one_per_category(candidates: Iterable[bytes]) -> list[str]:
     """One valid character of each class that splitting patterns tell apart."""
     kinds: dict[str, str] = {}
     for candidate in candidates:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
+from tokexp.encoding.stages import once
 from tokexp.spec import NORMAL, UNUSED, Spec
 
 Priority = Callable[[str, str], float]  # how early a pair merges: lowest first, and infinity for never
@@ -30,7 +30,7 @@ def merge_by(priority: Priority, symbols: tuple[str, ...]) -> Iterator[Step]:
 
 def merge_steps(spec: Spec, symbols: tuple[str, ...], priority: Priority | None = None) -> Iterator[Step]:
     """`merge_by` under a tokenizer's own merges, unless `priority` is given."""
-    return merge_by(priority or priorities_of(spec).of, symbols)
+    return merge_by(priority or once(spec, "priorities", lambda: Priorities(spec)).of, symbols)
 
 
 class Priorities:
@@ -64,16 +64,6 @@ class Priorities:
 
     def _key(self, left: str, right: str) -> object:
         return left + right if self._by_result else (left, right)
-
-
-_priorities: WeakKeyDictionary[Spec, Priorities] = WeakKeyDictionary()
-
-
-def priorities_of(spec: Spec) -> Priorities:
-    """A tokenizer's own priorities. They are shared, so an edit makes its own `Priorities` to change."""
-    if spec not in _priorities:
-        _priorities[spec] = Priorities(spec)
-    return _priorities[spec]
 
 
 def parts(

@@ -1,12 +1,10 @@
 """Which Unicode script a character belongs to, as the regex engine of `tokenizers` sees it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from functools import cache
 
-import tokenizers
-
+from tokexp.encoding.char_classes import matching
 from tokexp.errors import TokexpError
 
 # Living scripts and the better-known historic ones. `tokenizers` and tiktoken accept each in `\p{...}`.
@@ -24,17 +22,7 @@ _NAMES = """
 """
 SCRIPTS = tuple(_NAMES.split())
 EVERY_SCRIPT = ("Letter",)  # a Unicode property, as scripts are
-MAIN_SHARE = 0.1  # below this, a script is a guest in the text: names, quotations, code
-
-
-def matching(pattern: str, characters: str) -> str:
-    r"""Those of `characters` that belong to a regex class such as `\p{M}`."""
-    return _remover(pattern).normalize_str(characters)
-
-
-@cache
-def _remover(pattern: str) -> tokenizers.normalizers.Replace:
-    return tokenizers.normalizers.Replace(tokenizers.Regex(f"[^{pattern}]"), "")
+MAIN_SHARE = 0.1  # below this, a script is incidental: names, quotations, code
 
 
 def scripts_of(characters: Iterable[str]) -> dict[str, str]:
@@ -45,9 +33,9 @@ def scripts_of(characters: Iterable[str]) -> dict[str, str]:
 
 def script_shares(characters: Mapping[str, float]) -> dict[str, float]:
     """Each script's share of the letters, largest first, given how often each character occurs."""
-    totals: dict[str, float] = {}
+    totals: dict[str, float] = defaultdict(float)
     for letter, script in scripts_of(characters).items():
-        totals[script] = totals.get(script, 0) + characters[letter]
+        totals[script] += characters[letter]
     whole = sum(totals.values())
     return {script: totals[script] / whole for script in sorted(totals, key=lambda name: -totals[name])}
 
@@ -61,7 +49,7 @@ def main_scripts(texts: Iterable[str] | Mapping[str, float]) -> tuple[str, ...]:
 
 
 def taught_scripts(texts: Iterable[str] | Mapping[str, float]) -> tuple[str, ...]:
-    """The scripts to lift for some text. Marks of a script that has no name here need them all lifted."""
+    """The scripts to widen the regex for. Marks of a script that has no name here need it widened for all."""
     characters = texts if isinstance(texts, Mapping) else Counter("".join(texts))
     return main_scripts(characters) or (EVERY_SCRIPT if matching(r"\p{M}", "".join(characters)) else ())
 

@@ -1,7 +1,7 @@
 """A tokenizer's normalizer, pre-tokenizer and decoder, run by the source's own library."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from tokexp.bytemap import utf8
@@ -9,10 +9,12 @@ from tokexp.errors import library_errors
 from tokexp.formats import hf_rewrites, hf_stages, sentencepiece_model
 from tokexp.spec import Spec
 
+Value = TypeVar("Value")
+
 _built: WeakKeyDictionary[Spec, dict[str, Any]] = WeakKeyDictionary()
 
 
-def once(spec: Spec, name: str, make: Callable[[], Any]) -> Any:
+def once(spec: Spec, name: str, make: Callable[[], Value]) -> Value:
     """What `make` gives, kept for as long as `spec` lives."""
     built = _built.setdefault(spec, {})
     if name not in built:

@@ -30,7 +30,7 @@ _LATEST = "outline:2px solid #009e73;font-weight:bold"
 _CHIP = "white-space:pre;padding:1px 2px;margin:0 1px;border-radius:3px"
 _STACK = "display:inline-flex;flex-direction:column;text-align:center"
 _LINE = "1px solid #888"
-_UNBROKEN_CHARS = 32  # a cell up to this long stays on one line
+_ROW_CHARS = 120  # about what fits across a laptop's notebook
 
 _NUMBER = re.compile(r"(?:[-+0-9.,%×()* ]|to|of|e)*")  # also "3 of 4" and "1.0% (0.5% to 1.5%)"
 _OUTER_SPACES = re.compile(r"^ +|(?<! ) +$")
@@ -100,28 +100,29 @@ def report(headline: str, notes: Iterable[str] = (), table: pd.DataFrame | None 
 
 
 def frame(table: pd.DataFrame) -> str:
-    """The first MAX_ROWS rows of a table, without its index. It scrolls if the page is narrower."""
+    """The first MAX_ROWS rows of a table, without its index. On a narrow page it wraps, then scrolls."""
     # Not DataFrame.to_html: it strips the spaces around a cell, and " the" is another token than "the".
     rows = [list(map(cell_text, row)) for row in table.head(MAX_ROWS).astype(object).to_numpy()]
     numeric = [all(_NUMBER.fullmatch(row[at]) for row in rows) for at in range(table.shape[1])]
     sides = ["right" if is_number else "left" for is_number in numeric]
-    head = "".join(_cell("th", str(name), side) for name, side in zip(table.columns, sides, strict=True))
-    body = "".join(f"<tr>{''.join(map(partial(_cell, 'td'), row, sides))}</tr>" for row in rows)
+    fits = min(32, _ROW_CHARS // max(table.shape[1], 1))  # a cell up to this long stays on one line
+
+    def cell(tag: str, text: str, side: str) -> str:
+        wrap = "pre" if tag == "td" and len(text) <= fits else "pre-wrap"
+        return f'<{tag} style="text-align:{side};white-space:{wrap}"><bdi>{escape(text)}</bdi></{tag}>'
+
+    head = "".join(map(partial(cell, "th"), map(str, table.columns), sides))
+    body = "".join(f"<tr>{''.join(map(partial(cell, 'td'), row, sides))}</tr>" for row in rows)
     more = paragraph(f"The first {MAX_ROWS} of {len(table):,} rows.") if len(table) > MAX_ROWS else ""
     markup = f'<table style="margin-left:0"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
     return f'<div style="max-width:100%;overflow-x:auto">{markup}</div>{more}'
-
-
-def _cell(tag: str, text: str, side: str) -> str:
-    wrap = "pre" if tag == "td" and len(text) <= _UNBROKEN_CHARS else "pre-wrap"
-    return f'<{tag} style="text-align:{side};white-space:{wrap}"><bdi>{escape(text)}</bdi></{tag}>'
 
 
 def cell_text(value: object) -> str:
     """A value as a table shows it: nothing for a missing one, and signs for the spaces around a text."""
     import pandas as pd
 
-    if pd.isna(value) is True:  # type: ignore[call-overload]
+    if pd.isna(value) is True:
         return ""
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -24,8 +24,6 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7
 _MARKERS = "osD^vP"
 _DASHES = ("-", "--", "-.", ":")
 
-Estimate = tuple[float, float, float]  # a value, and the low and high ends of its interval
-
 
 def axes(ax: Axes | None = None, *, height: float = 3.4, xlabel: str = "", ylabel: str = "") -> Axes:
     """`ax`, or new axes, in tokexp's style."""
@@ -140,14 +138,17 @@ def budget_curves(tables: Mapping[str, pd.DataFrame], *, ax: Axes | None = None)
     lines = {name: (table["n_tokens"], table["saving"]) for name, table in tables.items()}
     ax = curves(lines, xlabel="new tokens", ylabel="tokens saved", percent=True, ax=ax)
     for table, colour in zip(tables.values(), cycle(COLOURS)):
-        ax.fill_between("n_tokens", "saving_low", "saving_high", data=table, color=colour, alpha=0.2, lw=0)
+        band = table["n_tokens"], table["saving_low"], table["saving_high"]
+        ax.fill_between(*band, color=colour, alpha=0.2, linewidth=0)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter("{x:,.0f}")
     return ax
 
 
-def forest(series: Mapping[str, Mapping[str, Estimate]], *, label: str = "", ax: Axes | None = None) -> Axes:
-    """Shares with their intervals. `series[name][row]` is drawn in that row, in the name's own style."""
+def forest(
+    series: Mapping[str, Mapping[str, Sequence[float]]], *, label: str = "", ax: Axes | None = None
+) -> Axes:
+    """Shares with intervals. `series[name][row]` is a value and its low and high ends, for that row."""
     rows = list(dict.fromkeys(row for estimates in series.values() for row in estimates))
     height = max(1 + len(rows) * (0.2 + 0.15 * len(series)), 0.6 + 0.25 * len(series))
     ax = axes(ax, height=height, xlabel=label)

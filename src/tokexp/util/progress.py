@@ -27,7 +27,7 @@ def is_attended() -> bool:
     return bool((running_cell() or {}).get("content", {}).get("allow_stdin"))
 
 
-def progress(title: str, unit: str, items: Iterable[Any] | None = None, **options: Any) -> Any:
+def progress(title: str, unit: str, items: Iterable[object] | None = None, **options: Any) -> Any:
     """A tqdm bar over `items`, or one to update by hand. In a `with`, an interrupt closes it."""
     disable = bool(os.environ.get("TQDM_DISABLE"))
     bar = _Bar if running_cell() is None else _NotebookBar
@@ -50,17 +50,13 @@ class _Area:
         self._lines: dict[int, str] = {}
 
     def draw(self, bar: int, markup: str) -> None:
-        self._lines[bar] = markup
-        self._publish()
-
-    def remove(self, bar: int) -> None:
-        if self._lines.pop(bar, None) is not None:
-            self._publish()
-
-    def _publish(self) -> None:
+        """An empty `markup` removes the bar."""
         from IPython.display import display
 
-        bundle = {"text/html": "".join(self._lines.values())} if self._lines else {}
+        if self._lines.get(bar, "") == markup:
+            return
+        self._lines[bar] = markup
+        bundle = {"text/html": shown} if (shown := "".join(self._lines.values())) else {}
         if self._handle is None:
             self._handle = display(bundle, raw=True, display_id=True)
         else:
@@ -84,14 +80,10 @@ class _NotebookBar(_Bar):
             return
         state = self.format_dict
         amount = f' value="{state["n"]}" max="{state["total"]}"' if state["total"] else ""
-        figures = (
-            "{n_fmt}/{total_fmt}{unit} [{elapsed}<{remaining}]" if amount else "{n_fmt}{unit} [{elapsed}]"
-        )
-        text = self.format_meter(**{**state, "bar_format": figures})
-        self._area.draw(
-            id(self), html.block(f"{escape(self.desc)} <progress{amount}></progress> {escape(text)}")
-        )
+        form = "{n_fmt}/{total_fmt}{unit} [{elapsed}<{remaining}]" if amount else "{n_fmt}{unit} [{elapsed}]"
+        text = escape(self.format_meter(**{**state, "bar_format": form}))
+        self._area.draw(id(self), html.block(f"{escape(self.desc)} <progress{amount}></progress> {text}"))
 
     def close(self) -> None:
         super().close()
-        self._area.remove(id(self))
+        self._area.draw(id(self), "")

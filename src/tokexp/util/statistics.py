@@ -42,17 +42,16 @@ def paired(
     They are `name`, `name_low`, `name_high` and `p_value`, and the two that `with_significance` fills in.
     The baseline's own row has None for its differences.
     """
-    change = (
-        Estimate(0.0, 0.0, 0.0) if differences is None else ratio_interval(differences, baseline, seed=seed)
-    )
-    p_value = np.nan if differences is None else paired_p_value(differences)
+    change, p_value = Estimate(0.0, 0.0, 0.0), np.nan
+    if differences is not None:
+        change, p_value = ratio_interval(differences, baseline, seed=seed), paired_p_value(differences)
     return change.columns(name) | {"p_value": p_value, "p_holm": np.nan, "significant": False}
 
 
 def with_significance(table: pd.DataFrame, name: str) -> pd.DataFrame:
     """A table of `paired` rows, with `p_holm` and `significant` corrected for the number of its tests."""
     adjusted = holm(table["p_value"])
-    # Where a few documents carry the whole difference, the interval is more careful than the test.
+    # Where a few documents carry the whole difference, the interval is more conservative than the test.
     excludes_zero = table[f"{name}_low"] * table[f"{name}_high"] > 0
     return table.assign(p_holm=adjusted, significant=(adjusted < 1 - CONFIDENCE) & excludes_zero)
 
@@ -104,7 +103,7 @@ def _student(n: int) -> float:
 def paired_p_value(differences: ArrayLike) -> float:
     """The two-sided p-value for "the documents' differences sum to zero". NaN under MIN_DOCUMENTS.
 
-    It is the paired t-test's, unless so few documents differ that the exact sign-flip test is within reach.
+    It is the paired t-test's, unless so few documents differ that the exact sign-flip test is feasible.
     """
     values = np.asarray(differences, dtype=np.float64)
     differing = values[values != 0]

@@ -140,20 +140,18 @@ def test_a_full_cache_starts_afresh(tail):
 @pytest.mark.skipif("NUMBA_BOUNDSCHECK" in os.environ, reason="this is the run with bounds checks")
 def test_kernels_stay_in_bounds():
     """Runs the kernels' tests again, with every array access checked and no intrinsics."""
-    here = Path(__file__).parent
     files = [
-        here / f"test_{name}.py" for name in ("bpe_kernel", "phrases", "pipelines", "splitter", "utf8_kernel")
-    ]
-    elsewhere = [
+        "encoding/fast",
+        "encoding/test_pipelines.py",
         "test_trie.py",
         "editing/test_trainer.py",
         "counting/test_tally.py",
         "editing/test_lookup.py::test_the_kernel_counts_as_its_plain_twin",
         "editing/test_lookup.py::test_extend",
         "editing/test_lookup.py::test_prune",
-        "display/test_essays.py::test_speeds_runs_the_kernel_on_every_piece",
+        "display/test_timing.py::test_speeds_runs_the_kernel_on_every_piece",
     ]
-    files += [here.parent / name for name in elsewhere]
+    files = [Path(__file__).parents[2] / name for name in files]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", *files, "-k", "not every_"],
         env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},

@@ -151,7 +151,7 @@ def test_markers_in_options_stay_text(options):
     ("options", "error"),
     [
         ({"add_generation_prompt": "no"}, "True or False"),
-        ({"return_tensors": "pt"}, "return_tensors is no option"),
+        ({"return_tensors": "pt"}, "return_tensors is not an option"),
         ({"continue_final_message": True}, "add_generation_prompt=False"),
         ({"chat_template": 3}, "chat_template must be"),
         ({"tools": {"name": "clock"}}, "tools must be a list"),

@@ -172,7 +172,7 @@ def test_chatglm3_learns_the_metadata_and_content():
 
 
 def test_a_chat_without_an_answer_warns():
-    with pytest.warns(TokexpWarning, match="teaches nothing"):
+    with pytest.warns(TokexpWarning, match="trains nothing"):
         example = small().chat_labels(chat("q"), chat_template=untagged(TEMPLATES["headers"]))
     assert set(example["labels"]) == {-100}
 

@@ -1,4 +1,4 @@
-"""Which part of a rendered chat the assistant wrote.
+"""Which part of a rendered chat the assistant wrote, and which ids spell that part.
 
 Comparing the chat with each of its beginnings would tell, but it takes quadratic time, and it fails on
 templates that write a turn differently once another follows, as those that drop old reasoning do. So the
@@ -10,18 +10,19 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice, pairwise
-from typing import Any
+from itertools import accumulate, islice, pairwise
 
-from tokexp.chat.alignment import shared_length
-from tokexp.chat.template import Chat, render, unused_characters
+from tokexp.chat.template import Chat, Message, Rendered, render, unused_characters
+from tokexp.encoding.encoder import Encoder
 from tokexp.errors import TokexpError
+from tokexp.spec import Spec
 
-Span = tuple[int, int]  # the start and end of a stretch of text
+Span = tuple[int, int]  # the start and end of a part of a text, or of its ids
 
 # A Jinja statement, as its keyword, the rest, and its closing bracket. A comment matches with no groups.
 _STATEMENT = re.compile(r"\{#.*?#\}|\{%[-+]?\s*(\w+)(.*?)([-+]?%\})", re.DOTALL)
 _NESTING = {"for": 1, "macro": 1, "endfor": -1, "endmacro": -1}
+_MARGIN = 100  # characters of context, which nearly always settle how the text at a position is encoded
 
 
 def assistant_spans(chat: Chat, text: str) -> list[Span]:
@@ -60,19 +61,20 @@ def _signalled(chat: Chat, text: str) -> list[Span]:
     return []
 
 
-def _signalling_result(message: Mapping[str, Any], off: str) -> Mapping[str, Any]:
+def _signalling_result(message: Message, off: str) -> Message:
     if message["role"] != "tool":
         return message
     # The signal follows any leading whitespace, which the template may trim.
     return _with_text(message, lambda text: re.sub(r"(?=\S)", off, text, count=1))
 
 
-def _with_text(message: Mapping[str, Any], changed: Callable[[str], str]) -> Mapping[str, Any]:
+def _with_text(message: Message, changed: Callable[[str], str]) -> Message:
     """The message with its text changed. Content is one string, or a list of parts that may hold text."""
 
-    def part_with_text(part: Any) -> Any:
-        has_text = isinstance(part, Mapping) and isinstance(part.get("text"), str)
-        return {**part, "text": changed(part["text"])} if has_text else part
+    def part_with_text(part: object) -> object:
+        if isinstance(part, Mapping) and isinstance(part.get("text"), str):
+            return {**part, "text": changed(part["text"])}
+        return part
 
     content = message.get("content")
     if isinstance(content, list):
@@ -80,7 +82,7 @@ def _with_text(message: Mapping[str, Any], changed: Callable[[str], str]) -> Map
     return {**message, "content": changed(content)} if isinstance(content, str) else message
 
 
-def _made_up(chat: Chat, role: str, text: str) -> Mapping[str, Any]:
+def _dummy_message(chat: Chat, role: str, text: str) -> Message:
     """A message whose content has the form that the chat uses for that role, as a template may need."""
     as_parts = any(each["role"] == role and isinstance(each.get("content"), list) for each in chat.messages)
     return {"role": role, "content": [{"type": "text", "text": text}] if as_parts else text}
@@ -118,9 +120,9 @@ def _with_signals(chat: Chat, on: str, off: str) -> str:
 
 def _header(chat: Chat, number: int) -> str | None:
     """What the template writes at the start of the assistant's turn, before the model takes over."""
-    before = list(chat.messages[:number]) or [_made_up(chat, "user", "?")]
+    before = list(chat.messages[:number]) or [_dummy_message(chat, "user", "?")]
     # A template may refuse a chat that ends in a call to a tool, so a plain answer is tried too.
-    for answer in chat.messages[number], _made_up(chat, "assistant", "!"):
+    for answer in chat.messages[number], _dummy_message(chat, "assistant", "!"):
         with suppress(TokexpError):
             prompt, shorter = _prompt(chat, before), _variant(chat, [*before, answer], prompt=False)
             text = render(shorter).text
@@ -131,7 +133,7 @@ def _header(chat: Chat, number: int) -> str | None:
 
 def _header_length(header: str, turn: str) -> int:
     """How much of the header this turn has. A prompt may end in a `<think>` that old turns leave out."""
-    length = shared_length(header, turn)
+    length = _shared_length(header, turn)
     # The "<t" of a turn's `<tool_call>` is no part of that `<think>`.
     return length if length == len(header) else len(re.sub(r"<[^<>]*\Z", "", header[:length]))
 
@@ -144,13 +146,13 @@ def _starts_in_prompt(chat: Chat, text: str, number: int, start: int) -> bool:
     return False
 
 
-def _prompt(chat: Chat, before: Sequence[Mapping[str, Any]]) -> str:
+def _prompt(chat: Chat, before: Sequence[Message]) -> str:
     """The text after which the model would answer these messages."""
     if before and (prompt := _text(chat, before, prompt=True)) != _text(chat, before, prompt=False):
         return prompt
     # A template without a generation prompt shows its header by what it puts before an answer.
     answer = next(unused_characters(chat))
-    text = _text(chat, [*before, _made_up(chat, "assistant", answer)], prompt=False)
+    text = _text(chat, [*before, _dummy_message(chat, "assistant", answer)], prompt=False)
     return text.partition(answer)[0] if answer in text else _text(chat, before, prompt=True)
 
 
@@ -168,10 +170,59 @@ def _by_comparison(chat: Chat, text: str, number: int) -> Span:
     )
 
 
-def _variant(chat: Chat, messages: Sequence[Mapping[str, Any]], *, prompt: bool) -> Chat:
+def _variant(chat: Chat, messages: Sequence[Message], *, prompt: bool) -> Chat:
     options = {**chat.options, "add_generation_prompt": prompt, "continue_final_message": False}
     return replace(chat, messages=messages, options=options)
 
 
-def _text(chat: Chat, messages: Sequence[Mapping[str, Any]], *, prompt: bool) -> str:
+def _text(chat: Chat, messages: Sequence[Message], *, prompt: bool) -> str:
     return render(_variant(chat, messages, prompt=prompt)).text
+
+
+def id_spans(
+    spec: Spec, encoder: Encoder, rendered: Rendered, ids: list[int], spans: Sequence[Span]
+) -> list[Span]:
+    """For each span of the text, in order, the span of the `ids` that spell any part of it.
+
+    The encoder keeps no offsets, and adding up the tokens' lengths fails wherever a normalizer changes the
+    text or a dummy prefix adds to it. So the text is cut at a position, and the ids before it are counted.
+    """
+
+    def encode(start: int, end: int) -> list[int]:
+        return encoder.encode_parts(rendered.parts(start, min(end, len(rendered.text))))
+
+    cuts, place, count = [], 0, 0  # `count` ids lie wholly before the text's position `place`
+    for following in (each for span in spans if span[0] < span[1] for each in span):
+        # Only the stretch since the last cut is encoded again, so the time is linear in the text.
+        start = max(0, place - _MARGIN)
+        nearby = encode(start, following + _MARGIN)
+        first, _ = _cut(spec, encode(start, place), nearby)
+        last, is_inside = _cut(spec, encode(start, following), nearby)
+        if nearby[first : last + 1] == ids[count : count + last + 1 - first]:
+            count += last - first
+        else:  # The margin was too short, as it can be inside a long run of digits or spaces.
+            count, is_inside = _cut(spec, encode(0, following), ids)
+        cuts.append((count, is_inside))
+        place = following
+    starts, ends = cuts[::2], cuts[1::2]
+    return [(start, end + is_inside) for (start, _), (end, is_inside) in zip(starts, ends, strict=True)]
+
+
+def _shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """The length of the beginning that two texts, or two lists, have in common."""
+    differences = (place for place, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1])
+    return next(differences, min(len(first), len(second)))
+
+
+def _cut(spec: Spec, before: list[int], whole: list[int]) -> tuple[int, bool]:
+    """How many ids of a whole text lie before a cut, and whether the cut is inside the next one.
+
+    `before` holds the ids of the text up to the cut. They differ from the whole's only near their end.
+    """
+    count = _shared_length(before, whole)
+    left = sum(len(spec.token_bytes(index)) for index in before[count:])
+    for size in accumulate(len(spec.token_bytes(index)) for index in whole[count:]):
+        if size >= left:
+            return count + (size == left), 0 < left < size
+        count += 1
+    return count, False
