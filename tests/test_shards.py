@@ -39,7 +39,7 @@ def test_shards_hold_the_ids_that_tokenizers_gives(tok, tmp_path):
     assert ids[offsets[3] : offsets[4]].tolist() == expected[3]
 
 
-@pytest.mark.parametrize("source", [BERT, T5, GPT2, "bpe", "unigram"])
+@pytest.mark.parametrize("source", [BERT, T5, GPT2, "sentencepiece"])
 def test_a_long_document_is_encoded_in_parts_to_the_same_ids(source, tmp_path, monkeypatch):
     prose = examples.paragraphs()
     if "/" in source:
@@ -49,7 +49,7 @@ def test_a_long_document_is_encoded_in_parts_to_the_same_ids(source, tmp_path, m
         def encode(text):
             return reference.encode(text, add_special_tokens=False).ids
     else:
-        base = train_sentencepiece(prose, model_type=source)
+        base = train_sentencepiece(prose)
         encode = base.encode
     sizes, encode_batch = [], Tokenizer.encode_batch
 

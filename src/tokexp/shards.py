@@ -168,7 +168,9 @@ def vocabulary_digest(tok: Tokenizer) -> str:
 def _encode(job: tuple[Tokenizer, bool, int | None], texts: list[str]) -> TokenBatch:
     tok, allow_special, threads = job
     encode = partial(tok.encode_batch, allow_special=allow_special, threads=threads)
-    if len(texts[-1]) <= _CHUNK_CHARS:  # a longer document always ends its chunk
+    # SentencePiece's Unigram sums its scores over the whole text, so in parts they would round differently.
+    needs_whole = tok.spec.sentencepiece is not None and not tok.spec.rules.has_merges
+    if needs_whole or len(texts[-1]) <= _CHUNK_CHARS:  # a longer document always ends its chunk
         return encode(texts)
     ids = _encode_in_parts(lambda part: encode([part]).ids, texts[-1])
     return _joined([encode(texts[:-1]), TokenBatch(ids, offsets_of([len(ids)]))])

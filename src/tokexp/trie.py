@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from itertools import groupby
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,8 +14,6 @@ from tokexp.encoding.segments import Segmenter
 from tokexp.errors import TokexpError, whole_number
 from tokexp.spec import Spec
 from tokexp.tokenizer import TokenizerLike, load
-
-Token = TypeVar("Token", bound=str | bytes)
 
 MAX_ID = 2**31 - 1
 
@@ -35,7 +32,7 @@ class Trie:
         tokexp.Trie({"a": 0, "ab": 1}).greedy("aba")  # [1, 0]
     """
 
-    def __init__(self, tokens: Mapping[Token, int] | None = None) -> None:
+    def __init__(self, tokens: Mapping[str, int] | Mapping[bytes, int] | None = None) -> None:
         if not isinstance(tokens, Mapping | None):
             raise TokexpError(
                 "Trie takes a dict of tokens and ids. For a tokenizer, use Trie.from_tokenizer."
@@ -94,7 +91,7 @@ class Trie:
         """The ids of a segmentation with as few tokens as this vocabulary allows."""
         return self._segment(text, trie_kernel.choose_fewest)
 
-    def _insert_all(self, tokens: Mapping[Token, int]) -> None:
+    def _insert_all(self, tokens: Mapping[str, int] | Mapping[bytes, int]) -> None:
         ids = [whole_number("A token's id", token_id, 0) for token_id in tokens.values()]
         text, offsets = Pieces.from_bytes(map(_as_bytes, tokens))
         if max(ids, default=0) > MAX_ID or not np.diff(offsets).all():

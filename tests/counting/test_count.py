@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import GPT2, SMOLLM, TRICKY, byte_bpe, hub_file, loaded, train_sentencepiece
+from support import BERT, GPT2, SMOLLM, TRICKY, byte_bpe, hub_file, loaded, train_sentencepiece
 from tokenizers import Tokenizer
 
 import tokexp
@@ -67,6 +67,13 @@ def test_chunks_and_executors_change_nothing(monkeypatch):
     monkeypatch.setattr(streaming, "CHUNK_CHARACTERS", 100)
     with ThreadPoolExecutor(3) as executor:
         assert tokexp.count(TINY, numbered(900), executor=executor) == whole
+
+
+def test_a_long_document_is_counted_in_parts_as_the_real_pre_tokenizer_splits_it(monkeypatch):
+    text, reference = " ".join(tokexp.examples.paragraphs()), Tokenizer.from_file(hub_file(BERT))
+    words = reference.pre_tokenizer.pre_tokenize_str(reference.normalizer.normalize_str(text))
+    monkeypatch.setattr(streaming, "CHUNK_CHARACTERS", 500)
+    assert as_dict(tokexp.count(loaded(BERT), [text])) == Counter(f" {word}" for word, _ in words)
 
 
 def test_past_the_cap_rare_pre_tokens_are_sampled(monkeypatch):
@@ -154,6 +161,11 @@ def test_saved_counts_hold_no_private_string_name_hash_or_word_order(tmp_path):
     header = json.loads(table.schema.metadata[b"tokexp"])
     assert header.keys() == {"format_version", "split", "fingerprint", "exact", "skip", "unit"}
     assert as_dict(tokexp.count(TINY, corpus, skip=()))[" rqzwick"] == 9
+
+
+def test_a_corpus_of_private_strings_alone_says_how_to_keep_them():
+    with pytest.raises(TokexpError, match=r"private strings are skipped.*skip=\(\)"):
+        tokexp.count(TINY, ["rqzwick@vbnxq.example"])
 
 
 def test_a_sum_is_only_as_safe_as_its_parts():

@@ -23,7 +23,7 @@ LOOKED_UP = with_patterns([rank_file.LLAMA3], ["b c"], ["abc"], ignore_merges=Tr
 def regexes(tok):
     *splits, byte_level = hf_stages.steps(tok.spec.pipeline["pre_tokenizer"])
     assert byte_level["type"] == "ByteLevel" and not byte_level["use_regex"]
-    return [split["pattern"]["Regex"] for split in splits]
+    return [split["pattern"]["Regex"].removeprefix(hf_stages.CONVERTER_GUARD) for split in splits]
 
 
 def smollm():

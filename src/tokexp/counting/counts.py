@@ -124,20 +124,20 @@ class Counts(BriefReport):
                 "pass skip=() here if it holds nothing private."
             )
 
-    def cut_by(self, cutter: PreTokenSplitter) -> Tally:
-        """The tally that `cutter` would have counted, where these counts can give it."""
-        if (tally := cutter.adapted(self.tally, self.split, self.fingerprint)) is not None:
+    def cut_by(self, splitter: PreTokenSplitter) -> Tally:
+        """The tally that `splitter` would have counted, where these counts can give it."""
+        if (tally := splitter.adapted(self.tally, self.split, self.fingerprint)) is not None:
             return tally
-        runtime = f', runtime="{cutter.runtime}"' if cutter.runtime else ""
-        again = f'tokexp.count(base, corpus, split="{cutter.split}"{runtime})'
-        if self.fingerprint == fingerprint_of(cutter.spec, self.split, cutter.runtime):
+        runtime = f', runtime="{splitter.runtime}"' if splitter.runtime else ""
+        again = f'tokexp.count(base, corpus, split="{splitter.split}"{runtime})'
+        if self.fingerprint == fingerprint_of(splitter.spec, self.split, splitter.runtime):
             raise TokexpError(
                 f'The counts of {self.corpus} were cut with split="{self.split}". Pass that split here too, '
                 f"or count again: {again}."
             )
         raise TokexpError(
             f"The counts of {self.corpus} were cut by another normalizer or pre-tokenizer than this edit of "
-            f"{cutter.spec.name} uses. Count again: {again}."
+            f"{splitter.spec.name} uses. Count again: {again}."
         )
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:

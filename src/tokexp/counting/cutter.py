@@ -1,9 +1,8 @@
-"""Cutting text for counting: the cuts that training may not cross."""
+"""Splitting text into the pre-tokens that are counted. No learned token crosses from one to the next."""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -27,17 +26,17 @@ _PROBE = [
 
 @dataclass(frozen=True)
 class PreTokenSplitter:
-    """Cuts normalised text for counting. It lifts every script: training picks its own later.
+    """Normalizes and splits text, with the regex widened for every script. Training narrows it later.
 
-    SentencePiece has no pre-tokenizer, so its text is cut as GPT-2 would with marks kept. Its `▁` is counted
-    as a space. WordPiece's words are counted with a space in front.
+    SentencePiece has no pre-tokenizer, so its text is split as GPT-2 would with marks kept. Its `▁` is
+    counted as a space. WordPiece's words are counted with a space in front.
     """
 
     spec: Spec
     split: str
     runtime: str | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return PreTokenSplitter, (self.spec, self.split, self.runtime)  # a worker builds its own splitter
 
     @cached_property
@@ -50,9 +49,9 @@ class PreTokenSplitter:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for tokenizers that normalise and cut alike, whatever their vocabularies and file formats."""
+        """Equal for tokenizers that normalize and split alike, whatever their vocabularies and formats."""
         rule = rule_of(self._widest)
-        # The probe has only a few scripts, so it cannot show which ones a regex lifts.
+        # The probe has only a few scripts, so it cannot show for which ones a regex is widened.
         parts = [*self.pieces(_PROBE).tolist(), *map(str.encode, rule.mark_scripts if rule else ())]
         return hashlib.sha256(b"\xff".join(parts)).hexdigest()[:16]
 
@@ -66,15 +65,15 @@ class PreTokenSplitter:
         return self._split(segments, SplitRule("gpt2", True, EVERY_SCRIPT if self.split == "phrases" else ()))
 
     def adapted(self, tally: Tally, split: str, fingerprint: str) -> Tally | None:
-        """A tally that was counted under `split`, as this cutter would have counted it. None if it cannot be.
+        """A tally that was counted under `split`, as this splitter would have counted it, or None.
 
-        Whole words can be recovered from phrases, and a lifted base's cuts from those that lifted it.
+        Words can be recovered from phrases, and a widened base's pre-tokens from the counts that widened it.
         """
         if fingerprint == self.fingerprint or self._counted_with_exemptions(tally, fingerprint):
             return tally
         rule = rule_of(self._widest)
-        is_lifted = rule is not None and rule.lifted
-        if not (is_lifted or self.fingerprint == fingerprint_of(self._widest, "marks")):
+        is_widened = rule is not None and rule.lifted
+        if not (is_widened or self.fingerprint == fingerprint_of(self._widest, "marks")):
             return None
         is_coarser = split != "keep" and fingerprint == fingerprint_of(self._widest, split)
         return self._narrowed(tally, rule or SplitRule("gpt2", True)) if is_coarser else None
@@ -89,17 +88,15 @@ class PreTokenSplitter:
             {*old.kept_scripts} & {*main_scripts(tally.characters())}
         )
 
-    def for_training(self, tally: Tally, taught: Sequence[str]) -> tuple[Tally, Tally | None]:
-        """The words and the phrases of a tally, once only the scripts `taught` are lifted."""
+    def for_training(self, tally: Tally, targets: Sequence[str]) -> tuple[Tally, Tally | None]:
+        """The words and the phrases of a tally, with the regex widened only for the target scripts."""
         if self.split == "keep":
             return tally, None
-        rule = rule_of(recut(self.spec, self.split, taught, self.runtime))
+        rule = rule_of(recut(self.spec, self.split, targets, self.runtime))
         if self.split == "marks":
-            return tally if rule is None or rule == rule_of(self._widest) else self._narrowed(
-                tally, rule
-            ), None
+            return (self._narrowed(tally, rule) if rule and rule != rule_of(self._widest) else tally), None
         rule = rule or SplitRule("gpt2", True)
-        words, phrases = (replace(rule, phrase_scripts=scripts) for scripts in ((), tuple(taught)))
+        words, phrases = (replace(rule, phrase_scripts=scripts) for scripts in ((), tuple(targets)))
         return self._narrowed(tally, words), self._narrowed(tally, phrases)
 
     def _narrowed(self, tally: Tally, rule: SplitRule) -> Tally:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from tokexp.encoding import stages
 from tokexp.encoding.patterns import DEEPSEEK_STAGES, FAMILIES, SplitRule, rule_of, with_rule
@@ -17,7 +16,7 @@ SPLITS = ("keep", "marks", "phrases")
 _MARKED_WORD = "किताब"  # each of its two vowel signs is a combining mark
 
 
-def checked_split(split: Any, runtime: Any = None) -> str:
+def checked_split(split: object, runtime: object = None) -> str:
     if not isinstance(split, str) or split not in SPLITS:
         raise TokexpError(f'split must be "keep", "marks" or "phrases", not {split!r}.')
     if runtime is not None and not (isinstance(runtime, str) and runtime == "llama.cpp"):
@@ -37,8 +36,8 @@ def recut(
 ) -> Spec:
     """`spec` with the pre-tokenizer that `split` and `runtime` ask for; `spec` itself if it has that already.
 
-    The words of `scripts` are lifted, and phrases join those of `joined`, by default the same. Any other
-    script is cut as it was, unless the runtime has no regex for that.
+    The regex is widened for `scripts`, and phrases join the words of `joined`, by default the same. Any other
+    script is split as before, unless the runtime has no regex for that.
     """
     checked_split(split, runtime)
     if runtime is not None:
@@ -49,13 +48,13 @@ def recut(
         return _with_spaces_joined(spec) if split == "phrases" else spec
     if split == "marks" and keeps_marks(spec):
         return spec
-    if (rule := rule_of(spec)) is None or not _lifting_helps(spec, rule, split):
+    if (rule := rule_of(spec)) is None or not _widening_helps(spec, rule, split):
         raise TokexpError(
             f'split="{split}" widens the run of letters, such as \\p{{L}}+, in the last regex of a '
             f'pre-tokenizer, but {spec.name} cuts words in another way. Use split="keep".'
         )
     joined = () if split == "marks" else scripts if joined is None else joined
-    return with_rule(spec, _lifted(rule, {*scripts, *joined}, joined))
+    return with_rule(spec, _widened(rule, {*scripts, *joined}, joined))
 
 
 def keeps_marks(spec: Spec) -> bool:
@@ -70,19 +69,19 @@ def _n_pieces(spec: Spec, text: str) -> int:
     return len(stages.split_normalized(spec, text))
 
 
-def _lifting_helps(spec: Spec, rule: SplitRule, split: str) -> bool:
+def _widening_helps(spec: Spec, rule: SplitRule, split: str) -> bool:
     """Whether words come out whole. An earlier stage or alternative may cut them all the same."""
     if split == "marks" and rule.family_keeps_marks:
         return False
-    widest = with_rule(spec, _lifted(rule, {*EVERY_SCRIPT}, EVERY_SCRIPT))
+    widest = with_rule(spec, _widened(rule, {*EVERY_SCRIPT}, EVERY_SCRIPT))
     return _n_pieces(widest, _MARKED_WORD if split == "marks" else f"{_MARKED_WORD} {_MARKED_WORD}") == 1
 
 
-def _lifted(rule: SplitRule, taught: set[str], joined: Sequence[str]) -> SplitRule:
-    """What an earlier edit lifted stays lifted, and what it exempted in a taught script is exempt no more."""
-    if not taught:
+def _widened(rule: SplitRule, targets: set[str], joined: Sequence[str]) -> SplitRule:
+    """`rule` widened for the target scripts too. Earlier exemptions in those scripts end."""
+    if not targets:
         return rule
-    everything = not taught.isdisjoint(EVERY_SCRIPT)
+    everything = not targets.isdisjoint(EVERY_SCRIPT)
     script_of = scripts_of(word[0] for word in rule.kept_words)
     marks = not rule.family_keeps_marks
     unlimited = everything or not marks or (rule.marks and not rule.mark_scripts)
@@ -90,9 +89,11 @@ def _lifted(rule: SplitRule, taught: set[str], joined: Sequence[str]) -> SplitRu
         rule.family,
         marks,
         tuple(sorted({*rule.phrase_scripts, *joined})),
-        () if everything else tuple(script for script in rule.kept_scripts if script not in taught),
-        () if everything else tuple(word for word in rule.kept_words if script_of.get(word[0]) not in taught),
-        () if unlimited else tuple(sorted({*rule.mark_scripts, *taught})),
+        () if everything else tuple(script for script in rule.kept_scripts if script not in targets),
+        ()
+        if everything
+        else tuple(word for word in rule.kept_words if script_of.get(word[0]) not in targets),
+        () if unlimited else tuple(sorted({*rule.mark_scripts, *targets})),
     )
 
 
@@ -115,25 +116,27 @@ def _for_llama_cpp(spec: Spec, split: str) -> Spec:
             f"No regex that llama.cpp has built in joins the words of chosen scripts, as {asked}. Use "
             'split="marks" on a base without phrases, or leave runtime out.'
         )
-    fault = unsupported_reason(spec)
-    if fault is None and (split == "keep" or not spec.rules.byte_level or keeps_marks(spec)):
+    problem = unsupported_reason(spec)
+    if problem is None and (split == "keep" or not spec.rules.byte_level or keeps_marks(spec)):
         return spec
-    way_out = 'split="marks" adopts a pre-tokenizer that it does run.'
+    advice = 'split="marks" adopts a pre-tokenizer that it does run.'
     adopted = _with_built_in(spec) if spec.rules.byte_level else spec
     if remaining := unsupported_reason(adopted):
-        fault, way_out = remaining, "No split mends that, so leave runtime out or choose another base."
+        problem, advice = remaining, "No split fixes that, so leave runtime out or choose another base."
     elif split == "marks":
         return adopted
-    raise TokexpError(f'runtime="llama.cpp" cannot take {spec.name} with split="{split}". {fault} {way_out}')
+    raise TokexpError(f'runtime="llama.cpp" cannot take {spec.name} with split="{split}". {problem} {advice}')
 
 
 def _with_built_in(spec: Spec) -> Spec:
-    """Two built-in pre-tokenizers keep marks and little else apart. They differ most in how they cut numbers.
+    """`spec` with the built-in regex that keeps marks with their letters and splits numbers as it does.
 
-    Neither looks whole pieces up, so ignore_merges goes off.
+    llama.cpp runs both candidates without ignore_merges, so that goes off.
     """
     if _n_pieces(spec, "1234") == 4:
-        splits = [hf_stages.split(FAMILIES["qwen35"])]
+        rule = rule_of(spec)  # llama.cpp's converter would take Qwen's own ids for a sign of Qwen's own regex
+        guard = hf_stages.CONVERTER_GUARD if rule and rule.family == "qwen" else ""
+        splits = [hf_stages.split(guard + FAMILIES["qwen35"])]
     else:
         splits = [*DEEPSEEK_STAGES, hf_stages.split(FAMILIES["deepseek"])]
     steps = hf_stages.steps(spec.pipeline.get("pre_tokenizer"))

@@ -1,5 +1,6 @@
 """Counting a corpus in one pass and bounded memory, here or on an executor."""
 
+import re
 from collections.abc import Iterable
 from concurrent.futures import Executor
 
@@ -44,16 +45,16 @@ def count(
 
         counts = tokexp.count("example:llama3", "example:hi", split="marks")
     """
-    cutter = PreTokenSplitter(load(tok).spec, checked_split(split, runtime), runtime)
+    splitter = PreTokenSplitter(load(tok).spec, checked_split(split, runtime), runtime)
     limits = whole_number("max_pre_tokens", max_pre_tokens), whole_number("seed", seed, 0)
     stream = chunks(documents(corpus), CHUNK_CHARACTERS)
     return count_chunks(
-        cutter, stream, describe(corpus), executor, in_flight, *limits, quality.checked_skip(skip)
+        splitter, stream, describe(corpus), executor, in_flight, *limits, quality.checked_skip(skip)
     )
 
 
 def count_chunks(
-    cutter: PreTokenSplitter,
+    splitter: PreTokenSplitter,
     stream: Iterable[list[str]],
     name: str,
     executor: Executor | None = None,
@@ -63,11 +64,11 @@ def count_chunks(
     skip: tuple[str, ...] = (),
 ) -> Counts:
     """`count` for checked arguments, and for a corpus called `name` that comes as lists of documents."""
-    total, fingerprint, sketch = _Total(max_pre_tokens, seed), cutter.fingerprint, Sketch()
+    total, fingerprint, sketch = _Total(max_pre_tokens, seed), splitter.fingerprint, Sketch()
     with local_threads() as threads, progress("Counting", "B", unit_scale=True) as bar:
         if executor is None:
             executor, in_flight = threads, 2 * THREADS if in_flight is None else in_flight
-        for tally, sample, size in map_chunks(_count_chunk, (cutter, skip), stream, executor, in_flight):
+        for tally, sample, size in map_chunks(_count_chunk, (splitter, skip), stream, executor, in_flight):
             total.add(tally)
             sketch |= sample
             bar.update(size)
@@ -76,7 +77,7 @@ def count_chunks(
         if total.thinned:
             raise TokexpError(f"No text of {name} fits in max_pre_tokens. Give a corpus of ordinary text.")
         raise TokexpError(
-            f"No text of {name} is left once {cutter.spec.name} normalizes it and private strings are "
+            f"No text of {name} is left once {splitter.spec.name} normalizes it and private strings are "
             "skipped. Give a corpus of ordinary text, or pass skip=()."
         )
     if total.thinned:
@@ -86,15 +87,21 @@ def count_chunks(
             "tokexp.count a higher max_pre_tokens and pass its result to extend."
         )
     unit = float(tally.weights.min()) if total.thinned else 1.0  # a sampled pre-token stands for several
-    return Counts(tally, cutter.split, fingerprint, name, sketch, not total.thinned, skip, unit)
+    return Counts(tally, splitter.split, fingerprint, name, sketch, not total.thinned, skip, unit)
 
 
 def _count_chunk(
     job: tuple[PreTokenSplitter, tuple[str, ...]], texts: list[str]
 ) -> tuple[Tally, Sketch, int]:
     splitter, skip = job
-    pieces = splitter.pieces(quality.without(texts, skip))
-    return Tally.of(whole_characters(pieces)), Sketch.of(texts), len(pieces.data)
+    kept, spec = quality.without(texts, skip), splitter.spec
+    if not (spec.rules.has_merges or spec.sentencepiece) and max(map(len, texts)) > CHUNK_CHARACTERS:
+        # `tokenizers` takes 100 bytes of memory for each character, so a long document is cut between words.
+        kept = [part for text in kept for part in re.findall(rf"(?s).{{1,{CHUNK_CHARACTERS}}}\S*", text)]
+    parts = list(chunks(kept, CHUNK_CHARACTERS)) or [kept]
+    tallies = [Tally.of(whole_characters(splitter.pieces(part))) for part in parts]
+    tally = tallies[0] if len(tallies) == 1 else Tally.sum(tallies)
+    return tally, Sketch.of(texts), int(tally.lengths @ tally.weights)
 
 
 class _Total:
