@@ -182,6 +182,7 @@ def _with_advice(
         advice.append("New tokens will spell the characters that are now lost.")
     elif saving > 0:
         advice.append(f"In a trial, {plural(added, 'new token')} made this text {saving:.1%} shorter.")
+        advice.append("Text that they were not learned from gains less.")
     elif saving < 0:
         advice = [f"Do not extend this tokenizer: a trial made this text {-saving:.1%} longer."]
     elif saving == 0 and limits[split] >= LOW_CEILING:
