@@ -139,7 +139,13 @@ def test_a_first_row_that_may_be_data_is_never_dropped_unasked(file, content):
 
 def test_one_column_is_read_by_lines_or_under_a_usual_header(file):
     assert list(Corpus(file("a.csv", "aspirin\nheparin\n"), documents="lines")) == ["aspirin", "heparin"]
-    assert list(Corpus(file("a.csv", "Terms\naspirin\nheparin\n"))) == ["aspirin", "heparin"]
+    for top in ("", "My drugs\n\n", "# exported today\n", "sep=,\n"):
+        assert list(Corpus(file("a.csv", f"{top}Terms\naspirin\n\nword\n"))) == ["aspirin", "word"]
+
+
+@pytest.mark.parametrize("missing", ["n/a", "NaN", "#DIV/0!"])
+def test_a_missing_number_does_not_make_the_first_row_a_header(file, missing):
+    assert list(Corpus(file("a.csv", f"drug,n\na,{missing}\nb,2\nc,3\nd,4\n"))) == list("abcd")
 
 
 def test_a_second_header_is_not_read_as_a_document(file):

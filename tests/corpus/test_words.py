@@ -27,7 +27,18 @@ def test_a_files_bullets_and_commas_are_dropped(file, form):
 
 
 def test_real_terms_stay_as_they_are(file):
-    terms = ["1,3-butadiene", "Boeing 747", "Crohn's", "5'", "-itis", "{", '""', ";", "അവന്\u200d", "ก\u200bข"]
+    terms = [
+        "1,3-butadiene",
+        "Boeing 747",
+        "Crohn's",
+        "5'",
+        "-itis",
+        "{",
+        '""',
+        "&nbsp;",
+        "അവന്\u200d",
+        "ก\u200bข",
+    ]
     assert read_words(file("a.txt", "\n".join(terms))) == read_words(terms) == terms
 
 

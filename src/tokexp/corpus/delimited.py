@@ -29,6 +29,7 @@ _HEAD_LINES, _TITLE_ROWS = 1_000, 10
 _COMMENTS = ("#", "sep=")
 _PLAIN_NAME = re.compile(r"[^\W\d][\w ()/%.]+")
 _USUAL_HEADER = re.compile(r"\s*(term|word|sentence)s?\s*", re.IGNORECASE)
+_NO_VALUE = re.compile(r"\s*(n/?a|nan|null|none|-?inf(inity)?|#.*)\s*", re.IGNORECASE)
 _NOT_TEXT = re.compile(
     r"""[\W\d_]*
     | \s* ( [-+.,\d]+ e [-+]? \d+ | true | false
@@ -110,6 +111,10 @@ def _all_text(row: list[str]) -> bool:
     return all(_is_text(cell) for cell in row if cell)
 
 
+def _is_usual_header(row: list[str]) -> bool:
+    return len(row) == 1 and bool(_USUAL_HEADER.fullmatch(row[0]))
+
+
 def _quotes_cells(lines: Iterable[str]) -> bool:
     """Whether a TSV file follows CSV's rules for quotation marks, up to its end."""
     end = iter([""])
@@ -137,8 +142,9 @@ def _best(layouts: list[_Layout], column: str | None, where: str) -> _Layout:
     if named := [layout for layout in layouts if columns.matches(layout.header, column)]:
         return named[0]
     for layout in layouts:  # a title can be as wide as the header below it
+        lacks_header = column is None and len(layout.header) == 1 and not _is_usual_header(layout.header)
         for start, row in enumerate(layout.rows[: layout.start + _TITLE_ROWS]):
-            if columns.matches(row, column) and _all_text(row):
+            if (columns.matches(row, column) and _all_text(row)) or (lacks_header and _is_usual_header(row)):
                 above = _trimmed(layout.rows[start - 1]) if start > layout.start else []
                 if column is None and above and not above[0].startswith(_COMMENTS):
                     raise _two_headers(layout, layout.start, start, where)
@@ -185,7 +191,7 @@ def _text_column(layout: _Layout, column: str | None, where: str) -> int:
     samples = [(name, [] if at in numbers else layout.cells(at)) for at, name in enumerate(header)]
     # Only its name, or a word above a column of numbers, tells a header from a row of data.
     if column is None and len(header) == 1 and not columns.matches(header, None):
-        index, is_header = 0, bool(_USUAL_HEADER.fullmatch(header[0]))
+        index, is_header = 0, _is_usual_header(header)
     else:
         index = columns.choose_in_one_column(columns.find_fields(samples), column, where).index
         if columns.matches(header, column):
@@ -198,7 +204,8 @@ def _text_column(layout: _Layout, column: str | None, where: str) -> int:
             "header row that calls this column 'text'"
             + (", or pass tokexp.Corpus(path, documents='lines')." if len(header) == 1 else ".")
         )
-    if numbers and len(below := layout.body[0]) >= len(header) and all(map(_is_text, below[: len(header)])):
+    below = layout.body[0][: len(header)] if numbers else []
+    if sum(_is_text(cell) and not _NO_VALUE.fullmatch(cell) for cell in below) == len(header):
         raise _two_headers(layout, layout.start, layout.start + 1, where)
     return index
 

@@ -8,7 +8,6 @@ import base64
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ import numpy as np
 from tokexp.errors import TokexpError
 
 SIZE = 512
-_BATCH = 16_384
 _HARMLESS_SHARE = 0.1  # separate corpora share the odd heading or stock phrase
 
 
@@ -32,10 +30,7 @@ class Sketch:
 
     @classmethod
     def of(cls, documents: Iterable[str]) -> "Sketch":
-        sketch, hashes = cls(), map(_hash, documents)
-        while len(batch := np.fromiter(islice(hashes, _BATCH), np.uint64)):
-            sketch |= cls(tuple(np.unique(batch)[:SIZE].tolist()))
-        return sketch
+        return cls(tuple(np.unique(np.fromiter(map(_hash, documents), np.uint64))[:SIZE].tolist()))
 
     def __or__(self, other: "Sketch") -> "Sketch":
         return Sketch(tuple(sorted({*self.hashes, *other.hashes})[:SIZE]))
@@ -86,7 +81,7 @@ def training_note(recipe: Iterable[Mapping[str, Any]], sketch: Sketch, name: str
         if shared > _HARMLESS_SHARE * checked:
             return (
                 f"{name} was trained on {corpus}: {step['edit']} read {shared:,} of the {checked:,} "
-                "documents sampled, so the result flatters it. Measure on held-out text, such as the "
+                "documents sampled, so the result is too optimistic. Measure on held-out text, such as the "
                 "second list from tokexp.train_test_split."
             )
     return None

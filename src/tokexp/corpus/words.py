@@ -10,7 +10,7 @@ _INVISIBLE = (
     "\u00ad\u061c\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069\ufeff"
 )
 _QUOTED = re.compile(r"""(?:["“„”«»「]([^"“„”«»「」]+)["“”«»」]|['‘]([^'‘’]+)['’])[,;]?""")
-_LIST_ITEM = re.compile(r"(?:[-*•–]\s)?(.*?)[,;]?", re.DOTALL)
+_LIST_ITEM = re.compile(r"(?:[-*•–]\s)?(.*?),?", re.DOTALL)
 _NUMBER = r"-?\d[\d.,]*"
 # "aspirin 80" and "aspirin,80", or "80 aspirin" as `uniq -c` prints it, but not "1,3-butadiene".
 _COUNTED = re.compile(rf".*[^\d\s,;:|]\d*[\s,;:|]+{_NUMBER}|{_NUMBER}\)?[ ,;:|]+\D.*")
