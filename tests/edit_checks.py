@@ -1,7 +1,7 @@
 """Small bases of every kind, and the rules of an edit as `tokenizers` and `sentencepiece` see them."""
 
 import json
-from functools import cache
+from functools import cache, partial
 
 import tokenizers
 from support import TRICKY, train_sentencepiece
@@ -10,6 +10,8 @@ import tokexp
 from tokexp.formats import hf_json, sentencepiece_model
 
 KINDS = ["bytes", "sentencepiece", "metaspace"]
+
+extend = partial(tokexp.extend, skip=())  # hand-worked corpora hold their words only once or twice
 
 
 @cache

@@ -14,10 +14,10 @@ from .deploy.check import check_deployment as check_deployment
 from .deploy.gguf import export_gguf as export_gguf
 from .deploy.parity import parity as parity
 from .deploy.ranks import export_tiktoken as export_tiktoken
-from .editing.budgets import with_budget as with_budget
 from .editing.chatglm3 import chatglm3 as chatglm3
 from .editing.donor import train_donor as train_donor
 from .editing.extend import extend as extend
+from .editing.extend import with_budget as with_budget
 from .editing.graft import graft as graft
 from .editing.prune import prune as prune
 from .editing.rename import rename_special_tokens as rename_special_tokens

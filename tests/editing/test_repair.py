@@ -27,15 +27,15 @@ def test_many_parts_need_intermediates_which_the_two_piece_pass_lacks():
     assert new.changes.counts == {"repaired": 4, "added": 2}
 
 
-def test_tokens_that_cannot_be_mended_are_reported():
-    with pytest.warns(tokexp.TokexpWarning, match="2 tokens cannot be mended"):
+def test_tokens_that_cannot_be_repaired_are_reported():
+    with pytest.warns(tokexp.TokexpWarning, match="2 tokens cannot be repaired"):
         new = tokexp.repair(byte_bpe(extra=["aĠb", "cafés"]))
     assert outcomes(new) == {"a b": ("skipped", CROSSES), "caf\\xe9s": ("skipped", NOT_UTF8)}
     assert len(new) == 258
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_graft_without_repair_is_mended_and_a_second_repair_adds_nothing(kind):
+def test_a_graft_without_repair_is_repaired_and_a_second_repair_adds_nothing(kind):
     damaged = tokexp.graft(small(kind), small("unigram", "vi"), 300, repair=False)
     assert len(dead_ids(damaged)) > 50
     new = tokexp.repair(damaged)
@@ -63,8 +63,8 @@ def test_a_file_whose_new_ids_clash_with_its_special_tokens(tmp_path):
     assert tokexp.audit(damaged).id_clashes == (256, 257, 258)
     new = tokexp.repair(damaged)
     assert tokexp.audit(new).findings == ()
-    mended = tokenizers.Tokenizer.from_file(str(new.save(tmp_path / "mended") / "tokenizer.json"))
-    assert mended.encode("<s>ab</s>abcd<pad>").ids == [256, 259, 257, 260, 258]
+    repaired = tokenizers.Tokenizer.from_file(str(new.save(tmp_path / "repaired") / "tokenizer.json"))
+    assert repaired.encode("<s>ab</s>abcd<pad>").ids == [256, 259, 257, 260, 258]
 
 
 def test_a_post_processor_that_inserts_a_moved_tokens_old_id(tmp_path):

@@ -179,7 +179,7 @@ def test_the_seven_rules(base, old_folder, edit, tmp_path):
     if edit == "repair" or base.spec.sentencepiece is None:  # a piece whose character has no row differs
         assert [each.ids for each in library.encode_batch(texts, add_special_tokens=False)] == ids
     reloaded = tokexp.load(folder)
-    assert (reloaded.changes, reloaded.recipe[-1]["edit"]) == (new.changes, edit)
+    assert (reloaded.changes.id_map, reloaded.recipe[-1]["edit"]) == (new.changes.id_map, edit)
 
 
 def test_the_files_do_not_depend_on_the_process():

@@ -1,13 +1,16 @@
+from dataclasses import replace
+
 import pytest
 import sentencepiece
 import tokenizers
 from hypothesis import given
-from support import GPT2, T5, TRICKY, byte_bpe, hub_file, loaded, texts
+from support import BERT, GPT2, ROBERTA, T5, TRICKY, byte_bpe, hub_file, loaded, texts
 from transformers import AutoTokenizer
 
 import tokexp
 from tokexp import TokexpError, TokexpWarning, add_id_families, add_special_tokens
 from tokexp.editing.special import family_id, family_of
+from tokexp.formats.hf_json import to_tokenizers
 
 P5 = {"extra_id": 100, "user_id": 50, "item_id": 50}
 # What `tokenizers` cannot match on T5 is reported on every export, and tested with the conversion.
@@ -33,6 +36,63 @@ def test_special_tokens_follow_the_last_id_in_the_saved_files(source, tmp_path):
     assert auto.encode("a<tool>b</tool>", add_special_tokens=False) == ids
     assert "<tool>" in auto.all_special_tokens
     assert auto.decode([first], skip_special_tokens=True) == ""
+
+
+@pytest.mark.parametrize("source", [GPT2, T5, BERT, "example:mistral"])
+def test_tags_equal_those_of_add_tokens(source, tmp_path):
+    names, text = ["<think>", "</think>", "?"], "So <think>a b</think> c<THINK>why?"
+    reference = loaded(source).to_hf()
+    reference.add_tokens(
+        [tokenizers.AddedToken(name, normalized=source != "example:mistral") for name in names]
+    )
+    tok, ids = (
+        add_special_tokens(loaded(source), names, special=False),
+        reference.encode(text, add_special_tokens=False),
+    )
+    auto = AutoTokenizer.from_pretrained(tok.save(tmp_path))
+    assert tok.encode(text) == auto.encode(text, add_special_tokens=False) == ids and len(tok) == len(
+        reference
+    )
+    assert (
+        "</think>"
+        in auto.decode(ids, skip_special_tokens=True)
+        == reference.decode(ids, skip_special_tokens=True)
+    )
+    assert tokexp.load(tmp_path).encode(text) == ids
+
+
+def test_a_tag_takes_no_role():
+    with pytest.raises(TokexpError, match="must be special"):
+        add_special_tokens(byte_bpe(), {"eos_token": "<e>"}, special=False)
+
+
+@pytest.mark.parametrize(("source", "old"), [(ROBERTA, 2), (T5, 1)])
+def test_the_post_processor_writes_a_new_eos(source, old, tmp_path):
+    base = loaded(source)
+    auto = AutoTokenizer.from_pretrained(add_special_tokens(base, {"eos_token": "<eos>"}).save(tmp_path))
+    expected = [
+        len(base) if each == old else each
+        for each in AutoTokenizer.from_pretrained(source)("a", "b").input_ids
+    ]
+    assert auto("a", "b").input_ids == expected and expected[-1] == auto.eos_token_id == len(base)
+
+
+@pytest.mark.parametrize(
+    ("role", "expected"), [("bos_token", "<n> a <x> <n> b <x>"), ("eos_token", "<x> a <n> <x> b <n>")]
+)
+def test_a_token_with_both_roles_changes_only_in_the_place_of_the_new_one(role, expected):
+    library = byte_bpe()
+    library.add_special_tokens(["<x>"])
+    library.post_processor = tokenizers.processors.TemplateProcessing(
+        "<x> $A <x>", "<x> $A <x> <x> $B <x>", [("<x>", 256)]
+    )
+    base = tokexp.Tokenizer(
+        replace(tokexp.load(library).spec, config={"bos_token": "<x>", "eos_token": "<x>"})
+    )
+    assert (
+        to_tokenizers(add_special_tokens(base, {role: "<n>"}).spec).encode("a", "b").tokens
+        == expected.split()
+    )
 
 
 def test_sentencepiece_gets_control_pieces(tmp_path):

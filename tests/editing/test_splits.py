@@ -4,7 +4,7 @@ import warnings
 import pytest
 import tiktoken
 import tokenizers
-from edit_checks import assert_grew_soundly, sample, small
+from edit_checks import assert_grew_soundly, extend, sample, small
 from support import TRICKY, byte_bpe
 from tokenizers import Regex, pre_tokenizers
 
@@ -31,11 +31,13 @@ def pieces(tok, text):
     return [text[start:end] for _, (start, end) in cut]
 
 
-@pytest.mark.parametrize("split", ["marks", "phrases"])
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "deepseek"])
+@pytest.mark.parametrize(
+    ("family", "split"),
+    [("gpt2", "marks"), ("llama3", "marks"), *((name, "phrases") for name in FAMILIES if name != "deepseek")],
+)
 def test_the_new_regex_runs_alike_in_tokenizers_tiktoken_and_the_kernels(family, split, tmp_path):
     base, held_out = with_pattern(regex(SplitRule(family))), [*sample("hi")[400:500], *TRICKY]
-    new = tokexp.extend(base, sample("hi")[:400], 500, split=split, protect=["A word: नहीं है."])
+    new = extend(base, sample("hi")[:400], 500, split=split, protect=["A word: नहीं है."])
     assert_grew_soundly(base, new, held_out)
     folder = new.save(tmp_path / "new")
     assert encoder_of(new).jitted and encoder_of(tokexp.load(folder)).jitted
@@ -57,27 +59,27 @@ def test_the_new_regex_runs_alike_in_tokenizers_tiktoken_and_the_kernels(family,
     ],
 )
 def test_where_each_split_cuts(split, expected):
-    new = tokexp.extend(TINY, ["का की"] * 30 + ["a b"], 3, split=split)
+    new = extend(TINY, ["का की"] * 30 + ["a b"], 3, split=split)
     assert pieces(new, "का की to be") == expected
     assert any("further training" in note for note in new.changes.notes) == (split != "keep")
 
 
-def test_a_lifted_split_stays_lifted_and_gains_scripts():
-    hindi = tokexp.extend(TINY, ["का की"], 2, split="phrases")
-    kept = tokexp.extend(hindi, ["abc"], 1)
-    both = tokexp.extend(kept, ["α β"], 1, split="phrases")
+def test_a_widened_split_stays_widened_and_gains_scripts():
+    hindi = extend(TINY, ["का की"], 2, split="phrases")
+    kept = extend(hindi, ["abc"], 1)
+    both = extend(kept, ["α β"], 1, split="phrases")
     assert pieces(kept, "का की,α β") == ["का की", ",", "α", " β"] and not kept.changes.notes
     assert pieces(both, "का की,α β") == ["का की", ",", "α β"]
 
 
 def test_a_phrase_is_learned_as_soon_as_it_saves_more_than_a_word():
-    new = tokexp.extend(byte_bpe(["Ġ b"]), ["a b"] * 3 + ["cd"] * 4 + ["ef"] * 2, 3, split="phrases")
+    new = extend(byte_bpe(["Ġ b"]), ["a b"] * 3 + ["cd"] * 4 + ["ef"] * 2, 3, split="phrases")
     assert [row.text for row in new.changes.rows] == ["cd", "a b", "ef"]
 
 
 def test_a_phrase_never_takes_the_letters_of_a_word():
     # In one stage, "a" + " " (5 times) would go before " " + "b" and " " + "c", and split those words.
-    new = tokexp.extend(TINY, ["a b"] * 3 + ["a c"] * 2, 4, split="phrases")
+    new = extend(TINY, ["a b"] * 3 + ["a c"] * 2, 4, split="phrases")
     assert [row.text for row in new.changes.rows] == [" b", "a b", " c", "a c"]
 
 
@@ -86,38 +88,33 @@ def test_the_metaspace_decoder_loses_no_space_inside_a_first_token():
     base.pre_tokenizer, base.decoder = pre_tokenizers.Metaspace(split=False), tokenizers.decoders.Metaspace()
     corpus = ["a a", "a    a"]
     for split in "keep", "phrases":
-        library = tokexp.extend(base, corpus, 1 + (split == "phrases"), split=split).to_hf().backend_tokenizer
+        library = extend(base, corpus, 1 + (split == "phrases"), split=split).to_hf().backend_tokenizer
         assert [library.decode(library.encode(text).ids) for text in corpus] == corpus
-    assert tokexp.extend(base, ["a a"], 2, split="phrases").id_to_token(3) == "▁a▁a"
+    assert extend(base, ["a a"], 2, split="phrases").id_to_token(3) == "▁a▁a"
 
 
-def test_patterns_that_cannot_be_lifted():
+def test_patterns_that_cannot_be_widened():
     with pytest.raises(TokexpError, match='Use split="keep"'):
-        tokexp.extend(with_pattern(r"\S+|\s+"), ["abc"], 1, split="phrases")
+        extend(with_pattern(r"\S+|\s+"), ["abc"], 1, split="phrases")
     words = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, "b": 1}, []))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     with pytest.raises(TokexpError, match="must cut at spaces"):
-        tokexp.extend(words, ["ab ab"], 1, split="phrases")
+        extend(words, ["ab ab"], 1, split="phrases")
 
 
 def test_an_unknown_pattern_can_be_kept():
     base = with_pattern(r"\S+|\s+")
-    assert len(tokexp.extend(base, ["a1!"], 2).encode("a1!")) == 1
+    assert len(extend(base, ["a1!"], 2).encode("a1!")) == 1
 
 
-def test_marks_need_no_new_regex_on_o200k():
-    new = tokexp.extend(with_pattern(regex(SplitRule("o200k"))), ["का"], 4, split="marks")
-    assert len(new.encode("का")) == 1 and not new.changes.notes
-
-
-def test_keep_warns_of_the_ceiling_at_marks():
-    with pytest.warns(TokexpWarning, match=r'ceiling.*split="marks"'):
-        tokexp.extend(small("bytes"), sample("hi"), 600)
+def test_keep_warns_of_the_cuts_at_marks():
+    with pytest.warns(TokexpWarning, match=r'combining marks.*split="marks"'):
+        extend(small("bytes"), sample("hi"), 600)
 
 
 def test_keep_warns_when_words_are_single_tokens_already():
     with pytest.warns(TokexpWarning, match=r'more than 10\.0%.*split="phrases"'):
-        tokexp.extend(byte_bpe(["Ġ a"]), ["bc" + " a" * 8], 1)  # ten tokens in nine pre-tokens
+        extend(byte_bpe(["Ġ a"]), ["bc" + " a" * 8], 1)  # ten tokens in nine pre-tokens
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 import pytest
 import tokenizers
 from edit_checks import KINDS, assert_grew_soundly, sample, small
-from support import SMOLLM, byte_bpe, hub_file, loaded, train_sentencepiece
+from support import BERT, SMOLLM, T5, byte_bpe, hub_file, loaded, train_sentencepiece
+from transformers import AutoTokenizer
 
 import tokexp
 from tokexp.formats import hf_json, sentencepiece_model
@@ -123,9 +124,24 @@ def test_a_term_is_one_token_with_no_space_before_it(kind):
         assert term in [library.decode([index]) for index in library.encode(text).ids]
 
 
-def test_protected_text_keeps_its_ids_where_the_base_drops_one_of_its_bytes():
-    base = loaded(hub_file(SMOLLM))
-    with pytest.warns(tokexp.TokexpWarning, match="1 of the 2 terms"):
-        new = tokexp.add_words(base, ["a\x04b", "zzq"], protect=["x\x04y"])
-    assert new.encode("x\x04y") == base.encode("x\x04y")
-    assert len(new.encode(" zzq")) == 1
+@pytest.mark.parametrize("source", [T5, BERT])
+def test_whitespace_that_the_base_drops_round_trips(source, tmp_path):
+    new, text = tokexp.add_words(loaded(source), ["{", "}", "\n"]), "if a {\nb\n\n} else"
+    assert new.changes.rows[2][::4] == ("one token", "the base dropped it")
+    assert new.decode(new.encode(text)) == text
+    auto = AutoTokenizer.from_pretrained(new.save(tmp_path))
+    assert auto.decode(auto.encode(text), skip_special_tokens=True) == text
+    with pytest.warns(tokexp.TokexpWarning, match="could not be added"):
+        assert len(tokexp.add_words(loaded(source), ["\n"], protect=["a\nb"])) == len(loaded(source))
+
+
+def test_whitespace_that_the_base_keeps_becomes_an_ordinary_token():
+    new = tokexp.add_words(byte_bpe(), ["\n", "\t\t"])
+    assert [row.reason for row in new.changes.rows[:2]] == ["it was one already", "now one token"]
+    assert new.encode("\t\t") == [256]
+
+
+def test_a_term_that_was_unknown_is_not_called_a_token_already():
+    new = tokexp.add_words(loaded(BERT), ["🩺"])
+    assert new.changes.rows[0][::4] == ("one token", "it was unknown, and is now one token")
+    assert hf_json.to_tokenizers(new.spec).encode("🩺", add_special_tokens=False).tokens == ["🩺"]

@@ -13,7 +13,7 @@ from tokexp.corpus.quality import CorpusScanner, Finding
 from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.splits import SPLITS, checked_split, recut
 from tokexp.editing.core.append import require_editable
-from tokexp.editing.core.split_notes import LOW_CEILING, MANY_CUTS
+from tokexp.editing.core.notes import LOW_CEILING, MANY_CUTS
 from tokexp.editing.extend import extend
 from tokexp.encoding import unknowns
 from tokexp.encoding.char_classes import matching

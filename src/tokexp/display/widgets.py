@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tokexp.analysis.budget import budget_curve
 from tokexp.corpus import CorpusLike
 from tokexp.display.views import View, say, tokens
-from tokexp.editing.budgets import with_budget
+from tokexp.editing.extend import with_budget
 from tokexp.editing.training.history import History, truncated
 from tokexp.encoding.trace import Row, Trace, as_html, as_text, rows_of
 from tokexp.errors import TokexpError, plural

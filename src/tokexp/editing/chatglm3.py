@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 from itertools import product
-from typing import Any
 
 from tokexp import chat
 from tokexp.changes import Changes
+from tokexp.editing.core.notes import finish_edit
 from tokexp.editing.special import with_named_tokens, with_template
-from tokexp.errors import TokexpError, warn
+from tokexp.errors import TokexpError
 from tokexp.formats import hf_config, hf_rewrites, hf_stages
 from tokexp.spec import SPACE, Spec
-from tokexp.tokenizer import Tokenizer, edited, load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 
 # ChatGLM3 calls two of them `sop` and `eop`, which transformers would find in "philosophy" and "people".
 NAMES = ("[MASK]", "[gMASK]", "[sMASK]", "<sop>", "<eop>", *chat.GLM_MARKERS.values())
@@ -42,11 +42,10 @@ _GAPS = {"none": "''", "space": "' '", "metaspace": f"('' if TEXT[0] in ' {SPACE
 _PROBES = ("hi", " hi", "  hi ", "\nhi", "\n", "你好", "")
 
 
-def chatglm3(base: Any) -> Tokenizer:
+def chatglm3(base: TokenizerLike) -> Tokenizer:
     """Give a tokenizer ChatGLM3's nine special tokens, its `[gMASK]<sop>` prefix, left padding and chats.
 
-    On ChatGLM3's own tokenizer.model the ids are those that its checkpoints expect. `base` is a Tokenizer or
-    anything that `load` takes, and must name an EOS token.
+    On ChatGLM3's own tokenizer.model the ids are those that its checkpoints expect. `base` must name an EOS.
 
         glm = tokexp.chatglm3("tokenizer.model")
     """
@@ -67,17 +66,16 @@ def chatglm3(base: Any) -> Tokenizer:
     )
     template, misses = _closest_template(Tokenizer(spec))
     spec = replace(spec, config={**spec.config, "chat_template": template})
-    notes = [f"Inputs start with [gMASK]<sop>, are padded on the left with {pad}, and chats are ChatGLM3's."]
-    if misses:
-        notes.append(
-            f"{spec.name} encodes a turn's header and content differently together than apart, so the saved "
-            f"chat template differs from encode_chat on content such as {misses[0]!r}. Use only one of them."
-        )
-        warn(notes[-1])
-    return edited(base, spec, Changes("chatglm3", rows, tuple(notes)))
+    note = f"Inputs start with [gMASK]<sop>, are padded on the left with {pad}, and chats are ChatGLM3's."
+    warnings = (
+        f"{spec.name} encodes a turn's header and content differently together than apart, so the saved "
+        f"chat template differs from encode_chat on content such as {miss!r}. Use only one of them."
+        for miss in misses[:1]
+    )
+    return finish_edit(base, spec, Changes("chatglm3", rows, (note,)), warnings)
 
 
-def _input_template(spec: Spec, eos: str) -> dict[str, Any]:
+def _input_template(spec: Spec, eos: str) -> hf_stages.Stage:
     """`[gMASK] <sop> $A` for one text and `[gMASK] <sop> $A $B </s>` for two."""
     ids = {token.content: token.id for token in spec.added if token.content in (*chat.GLM_PREFIX, eos)}
     return hf_stages.pair_template(

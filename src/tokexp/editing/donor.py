@@ -3,22 +3,26 @@
 import io
 import random
 import re
-from collections import deque
-from collections.abc import Mapping
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from tokexp import bytemap
 from tokexp.changes import Changes
-from tokexp.corpus import chunks, describe, documents
+from tokexp.corpus import CorpusLike, chunks, describe, documents, quality
 from tokexp.corpus.sketch import Sketch
+from tokexp.editing.core.learning import PRIVATE_FREQUENCY
+from tokexp.editing.core.notes import finish_edit
+from tokexp.editing.core.renumber import without
+from tokexp.editing.lookup.lattice import Lattice
+from tokexp.encoding.lookup import Model
 from tokexp.encoding.reachability import NOT_BYTES
-from tokexp.errors import TokexpError, warn, whole_number
+from tokexp.errors import TokexpError, whole_number
 from tokexp.formats import hf_stages
 from tokexp.spec import MAX_IDS, RESULT, Spec
-from tokexp.tokenizer import Tokenizer, edited, load
+from tokexp.tokenizer import Tokenizer, load
 
 MAX_SENTENCES = 500_000  # SentencePiece trains in memory, so a larger corpus is sampled
 
@@ -29,14 +33,19 @@ _FIXED_PIECES = 257  # the unknown piece and one for each byte
 _SENTENCE = re.compile(r".{1,1000}(?= |$)|.{1,1000}", re.MULTILINE)  # the trainer drops long lines
 
 
-def train_donor(corpus: Any, n_tokens: int, *, model_type: str = "bpe", seed: int = 0) -> Tokenizer:
+def train_donor(
+    corpus: CorpusLike,
+    n_tokens: int,
+    *,
+    model_type: str = "bpe",
+    seed: int = 0,
+    skip: str | Iterable[str] = "private",
+) -> Tokenizer:
     """Train a SentencePiece model with `n_tokens` pieces of text, to be the donor of a `graft`.
 
     `model_type` is "bpe" or "unigram". The base will have many of the pieces already, so train more than
     you mean to graft. Text is not normalized. The same inputs give the same model; `seed` only chooses the
-    sample from a corpus of more than 500,000 lines.
-
-    `corpus` is a path, a glob, a `Corpus`, a list of `str` or an example.
+    sample from a corpus of more than 500,000 lines. `skip` is as in `extend`.
 
         donor = tokexp.train_donor("example:fi", 4000)
     """
@@ -45,9 +54,12 @@ def train_donor(corpus: Any, n_tokens: int, *, model_type: str = "bpe", seed: in
     n_tokens, seed = whole_number("n_tokens", n_tokens), whole_number("seed", seed, minimum=0)
     if not isinstance(model_type, str) or model_type not in ("bpe", "unigram"):
         raise TokexpError(f"model_type must be 'bpe' or 'unigram', not {model_type!r}.")
-    sentences, sketch = _sample(corpus, seed)
+    skip = quality.checked_skip(skip)
+    sentences, sketch = _sample(corpus, seed, skip)
     if not sentences:
-        raise TokexpError(f"The corpus ({describe(corpus)}) holds only whitespace. Give it some text.")
+        raise TokexpError(
+            f"The corpus ({describe(corpus)}) holds only whitespace and skipped strings. Give it some text."
+        )
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -71,29 +83,35 @@ def train_donor(corpus: Any, n_tokens: int, *, model_type: str = "bpe", seed: in
             f"room for each of the corpus's characters: raise it, or give more text. It said: {error}"
         ) from error
     trained = load(sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()))
-    notes = []
-    if (count := len(trained) - _FIXED_PIECES) < n_tokens:
-        notes.append(f"The corpus gave only {count:,} of the {n_tokens:,} pieces. More text would give more.")
-        warn(notes[0])
-    return edited(
-        trained,
-        replace(trained.spec, name="donor"),
-        Changes("train_donor", notes=tuple(notes)),
-        corpus=describe(corpus),
-        n_tokens=n_tokens,
-        model_type=model_type,
-        seed=seed,
-        trained_on=sketch.to_json(),
+    spec = replace(trained.spec, name="donor")
+    if quality.PRIVATE in skip and (rare := _rare_pieces(spec, sentences)):
+        spec, _ = without(spec, rare)
+    count = len(spec.tokens) - _FIXED_PIECES
+    warning = f"The corpus gave only {count:,} of the {n_tokens:,} pieces. More text would give more."
+    arguments = {"corpus": describe(corpus), "n_tokens": n_tokens, "model_type": model_type, "seed": seed}
+    arguments |= {"skip": list(skip), "trained_on": sketch.to_json()}
+    return finish_edit(
+        trained, spec, Changes("train_donor"), [warning] * (count < n_tokens), None, **arguments
     )
 
 
-def _sample(corpus: Any, seed: int) -> tuple[list[str], Sketch]:
+def _rare_pieces(spec: Spec, sentences: list[str]) -> list[int]:
+    """The pieces whose text occurs once or twice. No other piece is built from one of them."""
+    ids = {spec.token_text(index): index for index in np.flatnonzero(spec.ordinary).tolist()}
+    words = Counter(f" {word}" for sentence in sentences for word in sentence.split(" "))
+    lattice = Lattice(Model(ids, dict.fromkeys(ids, 0.0), 0.0, True, 0), words)
+    return [
+        ids[text] for text, seen in zip(lattice.texts, lattice.seen, strict=True) if seen < PRIVATE_FREQUENCY
+    ]
+
+
+def _sample(corpus: CorpusLike, seed: int, skip: tuple[str, ...]) -> tuple[list[str], Sketch]:
     """The corpus's sentences, or a uniform sample of them (reservoir sampling), and its sketch."""
     kept: list[str] = []
     generator, sketch, seen = random.Random(seed), Sketch(), 0
     for chunk in chunks(documents(corpus), 1_000_000):
         sketch |= Sketch.of(chunk)
-        text = "\n".join(chunk)
+        text = "\n".join(quality.without(chunk, skip))
         bytemap.utf8(text)  # a lone surrogate gets our message here, not the trainer's later
         for sentence in filter(str.strip, _SENTENCE.findall(text)):
             seen += 1

@@ -1,29 +1,29 @@
 """Adding another tokenizer's best tokens."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 from tokexp.changes import Change, Changes
-from tokexp.corpus import describe
+from tokexp.corpus import CorpusLike
 from tokexp.corpus.sketch import sketches_of
 from tokexp.counting.splits import checked_split
-from tokexp.editing.core import split_notes
+from tokexp.editing.algorithms import algorithm_for
 from tokexp.editing.core.append import joins_digits, require_editable
-from tokexp.editing.core.cautions import cautions
 from tokexp.editing.core.draft import OVER_BUDGET, Draft
-from tokexp.editing.core.start import starting_point
+from tokexp.editing.core.notes import finish_edit, marks_warning
+from tokexp.editing.core.protection import Target, read_protected, starting_point, verify
 from tokexp.editing.donor import respell
-from tokexp.editing.growers import grower_for
 from tokexp.encoding.reachability import CROSSES, obstacles
-from tokexp.encoding.scripts import main_scripts, matching, taught_scripts
-from tokexp.errors import true_or_false, warn, whole_number
+from tokexp.encoding.scripts import checked_scripts, main_scripts, matching, scripts_of
+from tokexp.errors import true_or_false, whole_number
 from tokexp.spec import PRIORITY, Spec
-from tokexp.tokenizer import Tokenizer, edited, load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 from tokexp.util.progress import progress
 
 IN_BASE = "the base has it already"
 TWICE = "the donor has it twice"
+OTHER_SCRIPT = "is ASCII, or in another script than those being added"
 JOINS_DIGITS = "joins a digit, and the base keeps digits apart"
 
 _JOINS_WORDS = re.compile(r"\S \w")
@@ -32,84 +32,91 @@ Merges = list[tuple[str, str]]
 
 
 def graft(
-    base: Any,
-    donor: Any,
+    base: TokenizerLike,
+    donor: TokenizerLike,
     n_tokens: int,
     *,
     repair: bool = True,
     split: str = "keep",
-    protect: Any = None,
+    protect: CorpusLike | None = None,
     runtime: str | None = None,
+    scripts: str | Iterable[str] | None = None,
 ) -> Tokenizer:
     """Add the donor's best tokens that the base lacks, in `n_tokens` new rows.
 
     The donor is any tokenizer, such as one from `train_donor`. On a BPE base, its merges are used where they
     work. Where the base's merges get in first, or the donor has none, new merges and intermediate tokens
     (which count in `n_tokens`) make the token reachable. `repair=False` only copies tokens and merges, to
-    show the damage. `split`, `protect` and `runtime` are as in `extend`. `.changes` accounts for every donor
-    token.
+    show the damage. `split`, `protect`, `runtime` and `scripts` are as in `extend`. `.changes` accounts for
+    every donor token.
 
-    `base` and `donor` are Tokenizers, or anything that `load` takes.
-
-        new = tokexp.graft("example:llama3", tokexp.train_donor("example:el", 8000), 2000)
+        new = tokexp.graft("example:llama3", tokexp.train_donor("example:hi", 8000), 2000)
     """
     n_tokens, repair = whole_number("n_tokens", n_tokens), true_or_false("repair", repair)
     split, base, donor = checked_split(split, runtime), load(base), load(donor)
-    grower = grower_for(base.spec, "graft")
+    algorithm, named = (
+        algorithm_for(base.spec, "graft"),
+        None if scripts is None else checked_scripts(scripts),
+    )
     if donor.spec.rules.has_merges:
         require_editable(donor.spec, "graft")
     spelled, unspelled = respell(donor.spec, base.spec)
-    lacking = {token: _text(base.spec, token) for token in spelled.values() if token not in base.spec.vocab}
+    data = {
+        token: base.spec.rules.unspell(token) for token in spelled.values() if token not in base.spec.vocab
+    }
+    lacking = {token: each.decode(errors="ignore") for token, each in data.items()}
+    characters = Counter("".join(lacking.values()))
+    target = Target.of([characters], named)
+    foreign = {letter for letter, script in scripts_of(characters).items() if named and script not in named}
+    refused = {
+        token: OTHER_SCRIPT
+        for token, text in lacking.items()
+        if (target.keeps_ascii and data[token].isascii()) or not foreign.isdisjoint(text)
+    }
 
     # Joining the words of a script for which the donor has no phrase would only cost tokens.
-    phrase_scripts = main_scripts(filter(_JOINS_WORDS.search, lacking.values()))
-    taught = taught_scripts(lacking.values())
-    protection = starting_point(base.spec, split, runtime, protect, taught, phrase_scripts)
-    draft = grower.draft(protection, lacking)
-    refused = _ruled_out(draft, list(lacking))
-    viable = [token for token in lacking if token not in refused]
+    phrases = (text for token, text in lacking.items() if token not in refused and _JOINS_WORDS.search(text))
+    joined = [script for script in main_scripts(phrases) if script != "Latin" or not target.keeps_ascii]
+    start = starting_point(base, split, runtime, read_protected(base, protect), target, joined)
+    draft, n_rows = algorithm.new_draft(start, lacking, False), start.rows_left(n_tokens)
+    refused |= _ruled_out(draft, [token for token in lacking if token not in refused])
+    viable = [token for token in lacking if token not in refused and token not in draft.ids]
     donor_merges = _respelled_merges(donor.spec, spelled)
     if repair:
-        refused |= _build(draft, viable, n_tokens)
+        refused |= _build(draft, viable, n_rows)
     else:
-        draft.copy(viable[:n_tokens], donor_merges)
+        draft.copy(viable[:n_rows], donor_merges)
     spec = draft.finish()
-    protection.verify(spec)
+    verify(spec, start.protected)
 
-    warnings = [*_shortfall(len(draft.rows), n_tokens), *protection.warnings, *cautions(base, spec, protect)]
-    if split == "keep" and spec.rules.byte_level:
-        warnings += _ceiling(base.spec, runtime, lacking, refused, n_tokens)
-    if split == "phrases" and not phrase_scripts:
+    warnings, notes = [], list(start.notes)
+    if (added := len(spec.tokens) - len(base)) < n_tokens:
+        warnings.append(
+            f"Only {added:,} of the {n_tokens:,} tokens could be added: the donor has no more that fit "
+            "this base. Use a larger donor; .changes says why each of its tokens was skipped."
+        )
+    if split == "keep" and (best := list(lacking)[:n_tokens]):
+        lost = sum(
+            refused.get(token) == CROSSES and bool(matching(r"\p{M}", lacking[token])) for token in best
+        )
+        warnings += marks_warning(base.spec, runtime, lost / len(best))
+    if split == "phrases" and not joined:
         warnings.append('The donor has no new token that joins words, so split="phrases" acted as "marks".')
-    for message in warnings:
-        warn(message)
-    notes = [*warnings, *protection.notes]
     if not repair and spec.rules.has_merges:
-        notes.append("Without repair, new tokens may be unreachable: audit lists them, repair mends them.")
+        notes.append(
+            "Without repair, new tokens may be unreachable: audit lists them, and repair fixes them."
+        )
     rows = (
+        *start.repairs,
         *draft.added(spec, _how_built(draft, lacking, donor_merges)),
         *_skipped(donor.spec, draft, spelled, unspelled, refused),
     )
-    # The donor's training text shaped this tokenizer too, so `compare` should know it when it sees it.
+    # The donor's training text shaped this tokenizer too, so `compare` should recognize it.
     sketches = [sketch for step in donor.recipe for sketch in sketches_of(step)]
-    trained_on = {"trained_on": sketches[0] if len(sketches) == 1 else sketches} if sketches else {}
-    return edited(
-        base,
-        spec,
-        Changes("graft", rows, tuple(notes)),
-        donor=donor.spec.name,
-        n_tokens=n_tokens,
-        repair=repair,
-        split=split,
-        **({"runtime": runtime} if runtime else {}),
-        protect=None if protect is None else describe(protect),
-        **trained_on,
-    )
-
-
-def _text(spec: Spec, token: str) -> str:
-    """The whole characters in a token that is spelled as `spec` does."""
-    return spec.rules.unspell(token).decode(errors="ignore")
+    options = {"runtime": runtime, "scripts": named and list(named), "trained_on": sketches}
+    arguments = {"donor": donor.spec.name, "n_tokens": n_tokens, "repair": repair, "split": split}
+    arguments |= {key: value for key, value in options.items() if value}
+    return finish_edit(base, spec, Changes("graft", rows, tuple(notes)), warnings, protect, **arguments)
 
 
 def _ruled_out(draft: Draft, tokens: list[str]) -> dict[str, str]:
@@ -173,21 +180,3 @@ def _skipped(
             yield row(index, None, refused.get(token, OVER_BUDGET))
         seen.add(token)
     yield from (row(index, None, reason) for index, reason in unspelled.items())
-
-
-def _shortfall(added: int, n_tokens: int) -> list[str]:
-    if added == n_tokens:
-        return []
-    return [
-        f"Only {added:,} of the {n_tokens:,} tokens could be added: the donor has no more that fit "
-        "this base. Use a larger donor; .changes says why each of its tokens was skipped."
-    ]
-
-
-def _ceiling(
-    base: Spec, runtime: str | None, texts: Mapping[str, str], refused: Mapping[str, str], n_tokens: int
-) -> list[str]:
-    """A warning if most of the donor's best tokens were lost to cuts at combining marks."""
-    best = list(texts)[:n_tokens]
-    lost = sum(refused.get(token) == CROSSES and bool(matching(r"\p{M}", texts[token])) for token in best)
-    return list(filter(None, [split_notes.ceiling_note(base, runtime, lost / max(1, len(best)))]))

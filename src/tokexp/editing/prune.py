@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from tokexp.changes import Change, Changes
+from tokexp.changes import Changes
 from tokexp.corpus import CorpusLike
-from tokexp.editing.core.cautions import cautions
-from tokexp.editing.core.removal import NEW_DECODER, KeptText, PruneInputs, removal_reason, with_decoder
+from tokexp.editing.algorithms import algorithm_for
+from tokexp.editing.core.notes import finish_edit
+from tokexp.editing.core.removal import NEW_DECODER, KeptText, PruneInputs, removal_row, with_decoder
 from tokexp.editing.core.renumber import without
-from tokexp.editing.growers import grower_for
 from tokexp.encoding.scripts import scripts_of
 from tokexp.encoding.unknowns import can_lose_text, lost_characters
-from tokexp.errors import TokexpError, plural, warn, whole_number
+from tokexp.errors import TokexpError, plural, whole_number
 from tokexp.spec import Spec
-from tokexp.tokenizer import Tokenizer, TokenizerLike, edited, load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 
 _MUCH_GROWTH = 0.1
 
@@ -42,18 +42,16 @@ def prune(
     wanted = whole_number("n_tokens", n_tokens) if size is None else len(base) - whole_number("size", size)
     if wanted < 0:
         raise TokexpError(f"size is {size:,}, but {base.spec.name} has only {len(base):,} ids. Give less.")
-    grower, decodable = grower_for(base.spec, "prune"), with_decoder(base.spec, "prune")
+    algorithm, decodable = algorithm_for(base.spec, "prune"), with_decoder(base.spec, "prune")
     text = KeptText(corpus, "corpus")
-    costs, total = grower.cheapest(base, PruneInputs(text, drops_characters=size is not None), wanted)
+    costs, total = algorithm.cheapest(base, PruneInputs(text, drops_characters=size is not None), wanted)
     if len(costs) < wanted:
         raise TokexpError(_too_many(base.spec, len(costs), n_tokens))
     spec, id_map = without(decodable, costs)
 
-    reasons = {index: removal_reason(cost, "the corpus") for index, cost in costs.items()}
-    rows = [
-        Change("removed", base.spec.tokens[index] or "", base.spec.token_text(index), index, reason)
-        for index, reason in reasons.items()
-    ]
+    rows = tuple(
+        removal_row("removed", base.spec, index, cost, "the corpus") for index, cost in costs.items()
+    )
     lost = _newly_unknown(base.spec, spec, (row.text for row in rows))
     scripts = [
         name for name, _ in Counter(scripts_of(lost).values()).most_common() if name not in text.scripts
@@ -70,18 +68,18 @@ def prune(
         notes.append(
             f"The result has no token for {plural(len(lost), 'character')} that the corpus lacks.{named}"
         )
-    warnings = list(cautions(base, spec))
+    warnings = []
     if size is None and growth > _MUCH_GROWTH and _is_mostly_characters(spec):
         warnings.append(
             f"The corpus grows by {growth:.0%}, because most of the ids that are left are single characters. "
             f"With size={len(spec.tokens)} in place of n_tokens, those that it lacks make room for its words."
         )
-    for message in warnings:
-        warn(message)
-    details = {"lost_scripts": scripts} if lost else {}
-    changes = Changes("prune", tuple(rows), (*warnings, *notes), id_map, details)
+    changes = Changes("prune", rows, tuple(notes), id_map, {"lost_scripts": scripts} if lost else {})
     asked = {"n_tokens": wanted} if size is None else {"size": len(spec.tokens)}
-    return edited(base, spec, changes, corpus=text.description, **asked, trained_on=text.sketch.to_json())
+    sketch = text.sketch.to_json()
+    return finish_edit(
+        base, spec, changes, warnings, None, corpus=text.description, **asked, trained_on=sketch
+    )
 
 
 def _too_many(spec: Spec, removable: int, n_tokens: int | None) -> str:

@@ -8,22 +8,23 @@ from typing import Any
 
 from tokexp import chat
 from tokexp.changes import Change, Changes
+from tokexp.editing.core.notes import finish_edit
 from tokexp.editing.special import check_new_names, name_warnings
 from tokexp.errors import TokexpError
 from tokexp.formats import hf_config, hf_rewrites
 from tokexp.spec import RESERVED_NAME, USER_DEFINED, AddedToken, Spec
-from tokexp.tokenizer import Tokenizer, edited, load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 
 _EXAMPLE = "{'<|reserved_special_token_0|>': '<dose>'}"
 _TEMPLATE_SYNTAX = re.compile(r"""['"\\{}%#\r\n]""")
 _ROLES = ("system", "user", "assistant", "user")
 
 
-def rename_special_tokens(base: Any, names: Mapping[str, str]) -> Tokenizer:
+def rename_special_tokens(base: TokenizerLike, names: Mapping[str, str]) -> Tokenizer:
     """Give special tokens new names. Their ids, their roles and the vocabulary's size stay as they are.
 
-    `base` is a Tokenizer or anything that `load` takes. `names` maps old names to new ones, which replace
-    them in the settings and chat templates too. A placeholder such as BERT's `[unused0]` becomes special.
+    `names` maps old names to new ones, which replace them in the settings and chat templates too. A
+    placeholder such as BERT's `[unused0]` becomes special.
 
         tok = tokexp.rename_special_tokens("example:llama3", {"<|reserved_special_token_0|>": "<dose>"})
     """
@@ -43,11 +44,11 @@ def rename_special_tokens(base: Any, names: Mapping[str, str]) -> Tokenizer:
     spec = replace(spec, config=_with_templates_renamed(spec.config, base.spec, names))
     _check_chats(base, Tokenizer(spec), names)
     rows = tuple(Change("renamed", new, new, ids[old], f"it was {old}") for old, new in names.items())
-    changes = Changes("rename_special_tokens", rows, name_warnings(spec, list(names.values())))
-    return edited(base, spec, changes, names=dict(names))
+    warnings = name_warnings(spec, list(names.values()))
+    return finish_edit(base, spec, Changes("rename_special_tokens", rows), warnings, names=dict(names))
 
 
-def _renamable_id(base: Tokenizer, name: Any) -> int:
+def _renamable_id(base: Tokenizer, name: str) -> int:
     index = base.token_to_id(name) if isinstance(name, str) else None
     if index is None:
         raise TokexpError(f"{base.spec.name} has no token {reprlib.repr(name)}. Give names as in {_EXAMPLE}.")
@@ -83,19 +84,15 @@ def _with_templates_renamed(
 
     templates = config.get("chat_template")
     if isinstance(templates, dict):
-        return {
-            **config,
-            "chat_template": {key: finder.sub(new_name, text) for key, text in templates.items()},
-        }
+        renamed = {key: finder.sub(new_name, text) for key, text in templates.items()}
+        return {**config, "chat_template": renamed}
     return {**config, "chat_template": finder.sub(new_name, templates)} if templates else dict(config)
 
 
 def _check_chats(base: Tokenizer, new: Tokenizer, names: Mapping[str, str]) -> None:
     """A template may put a name together, as in `'<|' + role + '|>'`, where no renaming can follow."""
-    in_code = base.spec.presets.get(chat.PRESET) and names.keys() & {
-        *chat.GLM_PREFIX,
-        *chat.GLM_MARKERS.values(),
-    }
+    markers = {*chat.GLM_PREFIX, *chat.GLM_MARKERS.values()}
+    in_code = base.spec.presets.get(chat.PRESET) and not markers.isdisjoint(names)
     chats = ([{"role": role, "content": "a"} for role in _ROLES[first:]] for first in (0, 1))
     if in_code or any(_chat_ids(base, messages) != _chat_ids(new, messages) for messages in chats):
         raise TokexpError(

@@ -1,68 +1,128 @@
 """Special tokens: by name, and in numbered families such as `<user_id_0>`, `<user_id_1>`, ..."""
 
+import copy
 import re
 import reprlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from tokexp import bytemap
 from tokexp.changes import Change, Changes
-from tokexp.editing.core.cautions import LAST_BEFORE_TIMESTAMPS
-from tokexp.errors import TokexpError, warn, whole_number
+from tokexp.editing.core.notes import LAST_BEFORE_TIMESTAMPS, finish_edit
+from tokexp.errors import TokexpError, plural, true_or_false, whole_number
 from tokexp.formats import hf_config, hf_rewrites, hf_stages
+from tokexp.formats.hf_stages import Stage
 from tokexp.formats.sentencepiece_model import with_control_rows
 from tokexp.spec import MAX_IDS, MAX_TOKEN_CHARS, AddedToken, Spec
-from tokexp.tokenizer import Tokenizer, edited, load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 
 _MEMBER = re.compile(r"<([^\s<>]+)_(0|[1-9][0-9]*)>")
-_ROLES = ("bos_token", "eos_token", "pad_token", "sep_token", "cls_token", "mask_token", "unk_token")
 _TEMPLATE_SETTINGS = ("add_bos_token", "add_eos_token")
+_SPECIAL = AddedToken(0, "")
+
+Renames = Mapping[str | None, str]  # from a role's old token, if it had one, to its new
 
 
-def add_special_tokens(base: Any, names: Iterable[str] | Mapping[str, Any]) -> Tokenizer:
+def add_special_tokens(
+    base: TokenizerLike, names: Iterable[str] | Mapping[str, str | Iterable[str]], *, special: bool = True
+) -> Tokenizer:
     """Add special tokens after the last id, in the order given. Plain text encodes as before.
 
-    `base` is a Tokenizer or anything that `load` takes. `names` is a list of names or, as in transformers, a
-    dict that gives each a role. A name that is a special token already keeps its id. A name that is an
-    ordinary token is an error.
+    `names` is a list of names or, as in transformers, a dict that gives each a role. A name that is a special
+    token already keeps its id. A name that is an ordinary token is an error.
+
+    With `special=False` they are tags such as `<think>`, as from transformers' `add_tokens`: they are matched
+    in any text, and decoding keeps them.
 
         tok = tokexp.add_special_tokens("example:mistral", {"pad_token": "<|pad|>"})
     """
-    base = load(base)
+    base, special = load(base), true_or_false("special", special)
     listed, roles = _names_and_roles(names)
-    spec, rows = with_named_tokens(base.spec, listed, unlisted=roles.values())
-    notes = name_warnings(spec, [row.token for row in rows if row.action == "added"])
-    if roles.keys() & {"bos_token", "eos_token"} and spec.pipeline.get("post_processor"):
-        notes += (
-            "As in transformers, the tokens that the post-processor puts around a text stay as they were.",
-        )
-    arguments = {"names": [row.token for row in rows]} | ({"roles": roles} if roles else {})
-    return edited(
-        base, hf_rewrites.with_roles(spec, roles), Changes("add_special_tokens", rows, notes), **arguments
+    if roles and not special:
+        raise TokexpError(f"A {next(iter(roles))} must be special. With special=False, give names as a list.")
+    spec, rows = (
+        with_named_tokens(base.spec, listed, roles.values()) if special else _with_tags(base.spec, listed)
+    )
+    spec = hf_rewrites.with_roles(_with_roles_in_template(spec, roles), roles)
+    warnings = name_warnings(spec, [row.token for row in rows if row.action == "added"])
+    arguments = {"names": [row.token for row in rows], "special": special} | (
+        {"roles": roles} if roles else {}
+    )
+    return finish_edit(base, spec, Changes("add_special_tokens", rows), warnings, None, **arguments)
+
+
+def _with_tags(spec: Spec, names: Sequence[str]) -> tuple[Spec, tuple[Change, ...]]:
+    """As in `add_tokens`, a name that the vocabulary has keeps its id, and is now matched before all else."""
+    _check_form(names)
+    names, added = list(dict.fromkeys(map(str, names))), {token.content: token.id for token in spec.added}
+    known = {name: spec.vocab[name] for name in names if name in spec.vocab and not spec.rules.misreads(name)}
+    tag = AddedToken(0, "", special=False, normalized=spec.sentencepiece is None)
+    promoted = [
+        replace(tag, id=known[name], content=name, in_vocab=True) for name in known if name not in added
+    ]
+    spec = replace(spec, added=tuple(sorted((*spec.added, *promoted), key=lambda token: token.id)))
+    known |= {name: added[name] for name in names if name in added}
+    spec, rows = _appended(spec, [name for name in names if name not in known], "tag", tag)
+    return spec, (*rows, *(Change("skipped", name, name, known[name], "a token already") for name in known))
+
+
+def _with_roles_in_template(spec: Spec, roles: Mapping[str, str]) -> Spec:
+    """Have the post-processor write each role's new token where it wrote the old one."""
+    settings, ids = hf_config.settings(spec), {token.content: token.id for token in spec.added}
+    openers, closers = (
+        {settings.get(role): roles[role] for role in pair if role in roles}
+        for pair in (("cls_token", "bos_token"), ("sep_token", "eos_token"))
     )
 
+    def rewrite(step: Stage) -> Stage:
+        if "processors" in step:
+            return {**step, "processors": list(map(rewrite, step["processors"]))}
+        for key, names in ("cls", openers), ("sep", closers):
+            if key in step and (name := names.get(step[key][0])):
+                step = {**step, key: [name, ids[name]]}
+        return _rewritten_template(step, openers, closers, ids) if "single" in step else step
 
-def _names_and_roles(names: Any) -> tuple[list[Any], dict[str, str]]:
+    processor = spec.pipeline.get("post_processor")
+    return hf_rewrites.with_stages(spec, post_processor=rewrite(processor)) if processor else spec
+
+
+def _rewritten_template(step: Stage, openers: Renames, closers: Renames, ids: Mapping[str, int]) -> Stage:
+    """One token may be both BOS and EOS, so its place in the template says which it is."""
+    single = [part.get("SpecialToken", {}).get("id") for part in step["single"]]
+    before, after = single[: single.index(None)], single[single.index(None) :]
+    result = copy.deepcopy(step)
+    for parts in result["single"], result["pair"]:
+        for previous, part in pairwise([{}, *parts]):
+            old = part.get("SpecialToken", {}).get("id")
+            closes = old not in before or (old in after and "Sequence" in previous)
+            if old and (name := (closers if closes else openers).get(old)):
+                part["SpecialToken"]["id"] = name
+                result["special_tokens"][name] = {"id": name, "ids": [ids[name]], "tokens": [name]}
+    return result
+
+
+def _names_and_roles(names: object) -> tuple[list[Any], dict[str, str]]:
     if not isinstance(names, Mapping):
         return _listed(names), {}
     listed, roles = [], {}
     for key, value in names.items():
         if key in ("additional_special_tokens", "extra_special_tokens"):
             listed += _listed(value)
-        elif key in _ROLES:
+        elif key in hf_config.ROLES:
             listed.append(value)
             roles[key] = value
         else:
             raise TokexpError(
                 f"names must be a list, or a dict by role, and {reprlib.repr(key)} is no role. The roles are "
-                f"{', '.join(_ROLES)} and additional_special_tokens."
+                f"{', '.join(hf_config.ROLES)} and additional_special_tokens."
             )
     return _listed(listed), roles
 
 
-def _listed(names: Any) -> list[Any]:
+def _listed(names: object) -> list[Any]:
     if isinstance(names, str | bytes | Mapping) or not isinstance(names, Iterable):
         raise TokexpError(f"names must be a list such as ['<tool>', '</tool>'], not {reprlib.repr(names)}.")
     listed = sorted(names, key=str) if isinstance(names, Set) else list(names)  # a set's order is arbitrary
@@ -71,7 +131,7 @@ def _listed(names: Any) -> list[Any]:
     return listed
 
 
-def add_id_families(base: Any, families: Mapping[str, int]) -> Tokenizer:
+def add_id_families(base: TokenizerLike, families: Mapping[str, int]) -> Tokenizer:
     """Add numbered special tokens: `{"user_id": 50}` gives `<user_id_0>` to `<user_id_49>`.
 
     Families follow the last id in the order given, each from its highest number down, as in T5 and P5. A
@@ -83,7 +143,7 @@ def add_id_families(base: Any, families: Mapping[str, int]) -> Tokenizer:
     sizes = _checked_sizes(families)
     spec, present = base.spec, _numbers(base.spec)
     rows: list[Change] = []
-    notes = []
+    notes, warnings = [], []
     for family, size in sizes.items():
         if family in present:
             if len(present[family]) != size or max(present[family]) != size - 1:
@@ -99,14 +159,15 @@ def add_id_families(base: Any, families: Mapping[str, int]) -> Tokenizer:
             spec, added = _appended(spec, names, f"family {family}")
             rows += added
             notes.append(f"{names[-1]} is id {added[-1].id} and {names[0]} is id {added[0].id}.")
-            notes += name_warnings(spec, names[-1:])
+            warnings += name_warnings(spec, names[-1:])
     if template := _t5_template(spec):
         spec = with_template(spec, template)
         notes.append("The base had no template for model inputs. As in T5, each text now ends in EOS.")
-    return edited(base, spec, Changes("add_id_families", tuple(rows), tuple(notes)), families=sizes)
+    changes = Changes("add_id_families", tuple(rows), tuple(notes))
+    return finish_edit(base, spec, changes, warnings, families=sizes)
 
 
-def family_id(tok: Any, family: str, number: int) -> int:
+def family_id(tok: TokenizerLike, family: str, number: int) -> int:
     """The id of `<family_number>`. A number outside the family is an error, never another family's id.
 
     tokexp.family_id(p5, "user_id", 3)
@@ -119,7 +180,7 @@ def family_id(tok: Any, family: str, number: int) -> int:
     return token_id
 
 
-def family_of(tok: Any, token_id: int) -> tuple[str, int] | None:
+def family_of(tok: TokenizerLike, token_id: int) -> tuple[str, int] | None:
     """The (family, number) of an id, or None for an id of no family.
 
     tokexp.family_of(p5, 32146)
@@ -139,7 +200,6 @@ def with_named_tokens(
     names = list(dict.fromkeys(map(str, names)))
     special = {token.content: token.id for token in spec.added if token.special}
     new = [name for name in names if name not in special]
-    _check_room(spec, len(new))
     spec, added = _appended(spec, new, "special token")
     kept = [
         Change("skipped", name, name, special[name], "already special") for name in names if name in special
@@ -153,23 +213,24 @@ def with_named_tokens(
     return replace(spec, config={**spec.config, "additional_special_tokens": listed}), (*added, *kept)
 
 
-def with_template(spec: Spec, template: Mapping[str, Any]) -> Spec:
+def with_template(spec: Spec, template: Stage) -> Spec:
     """`spec` with another post-processor, and without the settings that described the old one."""
     config = {key: value for key, value in spec.config.items() if key not in _TEMPLATE_SETTINGS}
     return replace(hf_rewrites.with_stages(spec, post_processor=template), config=config)
 
 
-def _appended(spec: Spec, names: Sequence[str], reason: str) -> tuple[Spec, list[Change]]:
-    """`spec` with these special tokens after its last id."""
+def _appended(
+    spec: Spec, names: Sequence[str], reason: str, like: AddedToken = _SPECIAL
+) -> tuple[Spec, list[Change]]:
+    """`spec` with these added tokens after its last id. They get the flags of `like`."""
+    _check_room(spec, len(names))
     check_new_names(spec, names)
-    added = [AddedToken(token_id, name) for token_id, name in enumerate(names, len(spec.tokens))]
-    grown = replace(spec, tokens=(*spec.tokens, *names), added=(*spec.added, *added))
-    return with_control_rows(grown), [
-        Change("added", new.content, new.content, new.id, reason) for new in added
-    ]
+    added = [replace(like, id=index, content=name) for index, name in enumerate(names, len(spec.tokens))]
+    grown = with_control_rows(replace(spec, tokens=(*spec.tokens, *names), added=(*spec.added, *added)))
+    return grown, [Change("added", new.content, new.content, new.id, reason) for new in added]
 
 
-def _check_form(names: Sequence[Any]) -> None:
+def _check_form(names: Sequence[str]) -> None:
     for name in names:
         if not isinstance(name, str) or not 0 < len(name) <= MAX_TOKEN_CHARS or "\0" in name:
             raise TokexpError(
@@ -178,14 +239,12 @@ def _check_form(names: Sequence[Any]) -> None:
             )
 
 
-def check_new_names(spec: Spec, names: Sequence[Any], freed: Iterable[str] = ()) -> None:
+def check_new_names(spec: Spec, names: Sequence[str], freed: Iterable[str] = ()) -> None:
     """Refuse names that a special token cannot have. Those of `freed` are about to become available."""
     _check_form(names)
     bytemap.utf8("".join(names))  # refuses a lone surrogate
-    taken, special = (
-        set(spec.tokens).difference(freed),
-        {token.content for token in spec.added if token.special},
-    )
+    taken = set(spec.tokens).difference(freed)
+    special = {token.content for token in spec.added if token.special}
     for name in names:
         if name in taken and name in special:
             raise TokexpError(f"{spec.name} has a special token {name!r} already. Choose another name.")
@@ -203,25 +262,21 @@ def _check_room(spec: Spec, count: int) -> None:
         )
 
 
-def name_warnings(spec: Spec, names: Sequence[str]) -> tuple[str, ...]:
-    """Warn of what Hugging Face's libraries will do to some names, and return the sentences."""
-    notes = []
+def name_warnings(spec: Spec, names: Sequence[str]) -> Iterator[str]:
+    """What Hugging Face's libraries will do to some names."""
     if words := [name for name in names if name.isalpha()]:
-        notes.append(
-            f"transformers finds special tokens in plain text, so {words[0]!r} will match inside longer "
-            f"words. A name such as '<{words[0]}>' avoids that."
+        yield (
+            f"transformers finds added tokens in plain text, so {words[0]!r} will match inside longer "
+            f"words. A name such as '<{words[0]}>' avoids that, and tokexp.add_words adds real words."
         )
     if garbled := [name for name in names if spec.rules.misreads(name)]:
-        notes.append(
+        yield (
             f"In transformers {garbled[0]!r} will not decode intact: the decoder takes some of its "
             "characters for the vocabulary's spelling of bytes or spaces. An ASCII name avoids that."
         )
-    for note in notes:
-        warn(note)
-    return tuple(notes)
 
 
-def _checked_sizes(families: Any) -> dict[str, int]:
+def _checked_sizes(families: object) -> dict[str, int]:
     if not isinstance(families, Mapping) or not families:
         raise TokexpError(f"families must be a dict such as {{'user_id': 50}}, not {reprlib.repr(families)}.")
     for family in families:
@@ -244,10 +299,10 @@ def _numbers(spec: Spec) -> dict[str, list[int]]:
 
 
 def _extent(family: str, numbers: Sequence[int]) -> str:
-    return f"{len(numbers):,} tokens from <{family}_{min(numbers)}> to <{family}_{max(numbers)}>"
+    return f"{plural(len(numbers), 'token')} from <{family}_{min(numbers)}> to <{family}_{max(numbers)}>"
 
 
-def _t5_template(spec: Spec) -> dict[str, Any] | None:
+def _t5_template(spec: Spec) -> Stage | None:
     """`$A </s>` and `$A </s> $B </s>` for a model of T5's kind in a bare .model, which cannot say so."""
     if spec.sentencepiece is None or spec.pipeline.get("post_processor"):
         return None

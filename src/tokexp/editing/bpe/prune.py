@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from tokexp.editing.core import usage
+from tokexp.editing.core.learning import token_uses
 from tokexp.editing.core.removal import PruneInputs, is_essential
 from tokexp.editing.core.renumber import named_ids
 from tokexp.encoding import reference
@@ -19,13 +19,11 @@ Operands = Mapping[int, list[int | None]]  # by token id; None stands for a part
 
 
 def cheapest(tok: Tokenizer, inputs: PruneInputs, n_tokens: int) -> tuple[dict[int, float], float]:
-    """The ids to remove, in order, each with the tokens that its loss adds; and the tokens of the corpus."""
-
     def count(chunks: Iterator[list[str]]) -> NDArray[np.float64]:
         counts = (np.bincount(tok.encode_batch(texts).ids, minlength=len(tok)) for texts in chunks)
         return sum(counts, np.zeros(len(tok)))
 
-    uses = np.zeros(len(tok)) if inputs.counted is None else usage.uses(tok, inputs.counted)
+    uses = np.zeros(len(tok)) if inputs.counted is None else token_uses(tok, inputs.counted)
     for counts, weight in inputs.text.count(count):
         uses += weight * counts
     return _cheapest_leaves(tok.spec, uses.tolist(), inputs, n_tokens), float(uses.sum())

@@ -1,1 +1,1 @@
-"""The machinery that edits share: appending rows, planning merges, protecting text and renumbering."""
+"""What edits share: appending rows, planning merges, protecting text, renumbering and reporting."""

@@ -21,11 +21,11 @@ _BYTE_NAME = re.compile(r"<0x[0-9A-Fa-f]{2}>")  # HF's decoder reads either case
 
 def require_editable(spec: Spec, edit: str) -> None:
     """Refuse a tokenizer whose tokens do not spell text as its kind usually does."""
-    if fault := next(_faults(spec), None):
-        raise TokexpError(f"{edit} cannot work on {spec.name}: {fault}")
+    if reason := next(_unsupported_reasons(spec), None):
+        raise TokexpError(f"{edit} cannot work on {spec.name}: {reason}")
 
 
-def _faults(spec: Spec) -> Iterator[str]:
+def _unsupported_reasons(spec: Spec) -> Iterator[str]:
     rules, kinds = spec.rules, {step["type"] for step in hf_stages.steps(spec.pipeline.get("pre_tokenizer"))}
     if rules.has_merges and (used := [name for name, value in spec.model_extras.items() if value]):
         yield f"its BPE model sets {' and '.join(used)}. Use a byte-level or SentencePiece-style one."
@@ -35,11 +35,11 @@ def _faults(spec: Spec) -> Iterator[str]:
             "use_regex off."
         )
     if not rules.has_merges:
-        way_out = "It can still take special tokens, or be the donor of a graft."
+        advice = "It can still take special tokens, or be the donor of a graft."
         if "ByteLevel" in kinds or (" " in spec.vocab and SPACE not in spec.vocab):
-            yield f"its {rules.label} tokens spell spaces as bytes or as they are. {way_out}"
+            yield f"its {rules.label} tokens spell spaces as bytes or as they are. {advice}"
         if rules.spell(" a") == rules.spell("a"):
-            yield f"no prefix tells the {rules.label} tokens that continue a word. {way_out}"
+            yield f"no prefix tells the {rules.label} tokens that continue a word. {advice}"
 
 
 def require_merges(spec: Spec, edit: str) -> None:
@@ -47,13 +47,13 @@ def require_merges(spec: Spec, edit: str) -> None:
     if not spec.rules.has_merges:
         raise TokexpError(
             f"{edit} needs a BPE tokenizer, but {spec.name} is a {spec.rules.label} model, which has no "
-            "merges to mend. tokexp.prune removes the tokens that are never used."
+            "merges to repair. tokexp.prune removes the tokens that are never used."
         )
     require_editable(spec, edit)
 
 
 def reserved(spec: Spec) -> Callable[[str], bool]:
-    """A test for the spellings that no merge may produce: added, control and byte pieces, and giants."""
+    """A test for the spellings that no merge may produce: added, control, byte and overlong tokens."""
     names = {spec.tokens[index] for index in np.flatnonzero(~spec.ordinary).tolist()}
 
     def is_reserved(token: str) -> bool:

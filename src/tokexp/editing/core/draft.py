@@ -10,11 +10,12 @@ cheapest tree instead, where the price of a new row is shared among the tokens t
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from tokexp.changes import Change
 from tokexp.editing.core.append import append, reserved
 from tokexp.encoding import reference
+from tokexp.encoding.reachability import obstacles, unreachable
 from tokexp.spec import Spec
 from tokexp.util.progress import progress
 
@@ -33,13 +34,13 @@ _TIE_BREAK = 1e-6  # of equally cheap rows the longer wins, as it turns up in fe
 class Draft:
     """A tokenizer with rows and merges being added to it. Tokens are spelled as in its vocabulary."""
 
-    def __init__(self, spec: Spec, forbidden: Collection[str] = frozenset()) -> None:
+    def __init__(self, spec: Spec, forbids: Callable[[str], bool] = lambda token: False) -> None:
         self.spec = spec
         self.rows: list[str] = []
         self.merges: list[tuple[str, str]] = []
         self.ids = dict(spec.vocab)
         self._is_reserved = reserved(spec)
-        self._forbidden = forbidden
+        self._forbids = forbids
         self._wanted: dict[str, Collection[str]] = {}  # until built, with the strings it could go through
         self._users: Counter[str] = Counter()  # how many wanted tokens could still go through a string
         self._priorities = reference.Priorities(spec)
@@ -60,7 +61,8 @@ class Draft:
             return TOO_LONG
         if self._is_reserved(token):
             return RESERVED
-        return PROTECTED if any(part in self._forbidden for part in (token, *token)) else None
+        missing = (symbol for symbol in token if symbol not in self.spec.vocab)
+        return PROTECTED if any(map(self._forbids, (token, *missing))) else None
 
     def build(self, token: str, budget: float = math.inf) -> str | None:
         """Make `token` reachable within `budget` rows for the whole draft. Or change nothing, and say why."""
@@ -112,6 +114,14 @@ class Draft:
             for index, token in enumerate(self.rows, start=len(self.spec.tokens))
         ]
 
+    def repaired(self) -> list[Change]:
+        """A record of each old token that a new merge builds."""
+        spec, tokens = self.spec, [token for token in map("".join, self.merges) if token in self.spec.vocab]
+        return [
+            Change("repaired", token, spec.token_text(index), index, "merges now build it")
+            for index, token in sorted((spec.vocab[token], token) for token in set(tokens))
+        ]
+
     def _take_back(self, row_count: int, merge_count: int) -> None:
         while len(self.rows) > row_count:
             del self.ids[self.rows.pop()]
@@ -128,14 +138,14 @@ class Draft:
         while len(parts) > 1:
             cost, at = self._next_join(parts)
             if cost == math.inf:
-                return PROTECTED if any(run in self._forbidden for run in _runs(parts)) else RESERVED
+                return PROTECTED if any(map(self._forbids, _runs(parts))) else RESERVED
             self.add_merge(parts[at], parts[at + 1])
             parts = self.parts(parts)  # older merges may apply to the result, so plan again
         return None
 
     def _price(self, token: str) -> float:
         """What going through `token` costs, in rows. Those who could use a new row share its cost."""
-        if token in self._forbidden or self._is_reserved(token):
+        if self._forbids(token) or self._is_reserved(token):
             return math.inf
         if token in self.ids or token in self._wanted:
             return 0.0
@@ -155,6 +165,14 @@ class Draft:
                 cost, at = min((left[0] + right[0], min(left[1], right[1])) for left, right in halves)
                 best[start, end] = (cost + self._price("".join(parts[start:end])), at)
         return best[0, count]
+
+
+def build_unreachable(draft: Draft) -> dict[str, str | None]:
+    """Build the old tokens that no merges reach. Returns each, with the reason if it cannot be built."""
+    dead = [draft.spec.tokens[index] or "" for index in unreachable(draft.spec)]
+    failed = obstacles(draft.spec, dead)
+    failed |= draft.build_all([token for token in dead if token not in failed])
+    return {token: failed.get(token) for token in dead}
 
 
 def _runs(parts: list[str]) -> Iterator[str]:

@@ -1,100 +1,151 @@
-"""Keeping the ids of some text exactly as they are while a tokenizer grows.
+"""The tokenizer that an edit builds on, and the text whose ids it must keep.
 
 New merges rank after old ones, so the first of them to touch a text must join two of its present tokens.
-Forbidding those joins is therefore enough, once the new pre-tokenizer cuts the text as harmlessly as the old.
+Forbidding those joins is therefore enough, once the new pre-tokenizer gives the text the same ids as the old.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from tokexp.corpus import chunks, documents
-from tokexp.counting.streaming import CHUNK_CHARACTERS
+from tokexp.changes import Change
+from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, chunks, documents
+from tokexp.counting.splits import recut
 from tokexp.counting.tally import Tally
+from tokexp.editing.core import notes
+from tokexp.editing.core.draft import Draft, build_unreachable
 from tokexp.encoding.batch import TokenBatch
 from tokexp.encoding.encoder import Encoder
 from tokexp.encoding.patterns import MAX_KEPT_WORDS, rule_of, with_rule
-from tokexp.encoding.scripts import matching
-from tokexp.errors import TokexpError
+from tokexp.encoding.scripts import matching, script_shares, taught_scripts
+from tokexp.errors import TokexpError, plural
 from tokexp.spec import Spec
+from tokexp.tokenizer import Tokenizer, encoder_of
 from tokexp.util.progress import progress
 
-Protected = list[tuple[list[str], TokenBatch]]  # chunks of documents, each with the ids that must stay
+_LATIN_SHARE = 0.2  # of the letters' bytes; below it, Latin is only quotations, names and code
+
+Protected = Sequence[tuple[list[str], TokenBatch]]  # chunks of documents, each with the ids that must stay
+
+
+class Target(NamedTuple):
+    """What an edit teaches."""
+
+    scripts: tuple[str, ...]  # those whose words a new regex keeps whole
+    keeps_ascii: bool = False  # no new token is all ASCII, so ASCII text keeps its ids
+
+    @classmethod
+    def of(cls, languages: Collection[Mapping[str, float]], named: tuple[str, ...] | None) -> "Target":
+        """From the counted characters of each language, unless the user has `named` the scripts."""
+        if named is not None:
+            return cls(named, "Latin" not in named)
+        # By bytes, since one Han character says as much as several letters.
+        sizes = ({char: n * len(char.encode()) for char, n in each.items()} for each in languages)
+        keeps_ascii = all(each and each.get("Latin", 0) < _LATIN_SHARE for each in map(script_shares, sizes))
+        scripts = {script for each in languages for script in taught_scripts(each)}
+        return cls(tuple(sorted(scripts - {"Latin"} if keeps_ascii else scripts)), keeps_ascii)
 
 
 @dataclass(frozen=True, repr=False)
-class Protection:
-    """What an edit must respect: build on `spec`, and add no token or merge whose result is `forbidden`."""
+class Start:
+    """An edit builds on `tok`, adds no token that this `forbids`, and passes its result to `verify`."""
 
-    spec: Spec
-    forbidden: frozenset[str] = frozenset()
-    notes: tuple[str, ...] = ()
-    protected: Protected = field(default_factory=list)
-    warnings: tuple[str, ...] = ()
+    tok: Tokenizer
+    protected: Protected
+    forbidden: frozenset[str]
+    keeps_ascii: bool
+    notes: tuple[str, ...]
+    repairs: tuple[Change, ...]  # what `tok` gained over the base, to keep its tokens without ignore_merges
 
-    def verify(self, new: Spec) -> None:
-        """Encode the protected text again, and fail if any id has moved."""
-        for text, _, _ in _moved(new, self.protected):
-            words = [each.content for each in self.spec.added if each.single_word and not each.special]
-            way_out = (
-                f"{words[0]!r} matches only as a whole word until other tokens follow it, so add it in the "
-                "last edit"
-                if words and not new.rules.has_merges
-                else 'Use split="keep"'
-            )
+    @property
+    def spec(self) -> Spec:
+        return self.tok.spec
+
+    def forbids(self, token: str) -> bool:
+        return token in self.forbidden or (self.keeps_ascii and self.spec.rules.unspell(token).isascii())
+
+    def rows_left(self, n_tokens: int) -> int:
+        """The budget for new tokens, once the repairs have had their rows."""
+        taken = sum(row.action == "added" for row in self.repairs)
+        if taken > n_tokens:
             raise TokexpError(
-                f"protect: the ids of {text[:60]!r} cannot be kept under this edit. "
-                f"{way_out}, or leave that document out of the protected text."
+                f'With runtime="llama.cpp", {self.spec.name} needs {plural(taken, "new row")} to keep its '
+                f"old tokens, which is more than the {n_tokens:,} to be added. Raise n_tokens, or edit "
+                "tokexp.repair(base), which has those rows."
             )
+        return n_tokens - taken
 
 
-def read_protected(encoder: Encoder, protect: Any) -> Protected:
-    stream = chunks(documents(protect, name="protect"), CHUNK_CHARACTERS)
-    with progress("Reading protected text", " chunks", stream) as shown:
-        return [(texts, encoder.encode_batch(texts)) for texts in shown]
-
-
-def protection_for(base: Spec, recut: Spec, protect: Any, fixed: bool = False) -> Protection:
-    """Protect a corpus (None for none) from an edit that builds on `recut`.
-
-    A `fixed` pre-tokenizer is a runtime's, and can exempt no word. Then its ids are the ones to keep.
-    """
-    if protect is None:
-        return Protection(recut)
-    encoder = Encoder(base)
-    protected = read_protected(encoder, protect)
-    total = sum(len(texts) for texts, _ in protected)
-    spec, notes, warnings = recut, [f"The ids of {total:,} protected documents are unchanged."], []
-    if fixed:
-        encoder, old = Encoder(spec), protected
-        protected = [(texts, encoder.encode_batch(texts)) for texts, _ in old]
-        if moved := [text for text, _, _ in _moved(spec, old)]:
-            before, after = (sum(len(batch.ids) for _, batch in each) for each in (old, protected))
-            notes = ["No new token changes a protected document."]
-            warnings.append(
-                f"protect: the runtime's pre-tokenizer itself changes the ids of {len(moved):,} of the "
-                f"{total:,} protected documents, such as {moved[0][:60]!r}. In all they go from {before:,} "
-                f"to {after:,} tokens. To keep every id, leave runtime out."
+def starting_point(
+    base: Tokenizer,
+    split: str,
+    runtime: str | None,
+    protected: Protected,
+    target: Target,
+    joined: Sequence[str] | None = None,
+    banned: frozenset[str] = frozenset(),
+) -> Start:
+    """`base` with the pre-tokenizer that the options ask for. Phrases join the scripts `joined`, if given."""
+    spec = recut(base.spec, split, target.scripts, runtime, joined)
+    repairs: list[Change] = []
+    if runtime is not None and base.spec.rules.byte_level and spec is not base.spec:
+        said = notes.adoption_notes(base.spec, spec, target.scripts)
+        if base.spec.ignore_merges:  # the adopted pre-tokenizer has it off
+            draft = Draft(spec, banned.__contains__)
+            build_unreachable(draft)
+            spec = draft.finish()
+            repairs = [*draft.repaired(), *draft.added(spec, {})]
+            said.append(
+                f"That turns ignore_merges off, so {plural(len(draft.repaired()), 'old token')} got merges, "
+                f"which took {plural(len(draft.rows), 'new row')}."
             )
-    elif recut.pipeline != base.pipeline:
-        spec = _with_harmless_rule(recut, protected)
-        encoder = Encoder(spec)
-        if spec is not recut and (rule := rule_of(spec)):
-            notes.append(f"To that end the regex still cuts {len(rule.kept_words):,} words as the base does.")
-    forbidden: set[str] = set()
-    # Without merges, a token's harm depends on its score and on other tokens, so `lookup.words.Guard` judges.
+        verify(
+            spec, protected, "the regex that llama.cpp has built in cuts it differently. Leave out runtime"
+        )
+    else:
+        if spec.pipeline != base.spec.pipeline:
+            spec = _with_exempt_words(base, spec, protected)
+            verify(spec, protected, f'split="{split}" cuts it differently. Use split="keep"')
+        said = notes.split_notes(base.spec, spec)
+    tok = base if spec is base.spec else Tokenizer(spec)
+    forbidden = set(banned)
+    # Without merges, a token's effect depends on its score and on other tokens: see `lookup.ProtectedWords`.
     with progress("Protecting", " chunks", protected if spec.rules.has_merges else []) as shown:
         for texts, _ in shown:
-            forbidden.update(_harmful_tokens(spec, encoder, texts))
-    return Protection(spec, frozenset(forbidden), tuple(notes), protected, tuple(warnings))
+            forbidden.update(_harmful_tokens(spec, encoder_of(tok), texts))
+    if target.keeps_ascii:
+        said.append('No new token applies to ASCII text. To learn such tokens too, name "Latin" in scripts.')
+    if total := sum(len(texts) for texts, _ in protected):
+        said.append(f"The ids of {plural(total, 'protected document')} stay as they were.")
+    return Start(tok, protected, frozenset(forbidden), target.keeps_ascii, tuple(said), tuple(repairs))
+
+
+def read_protected(base: Tokenizer, protect: CorpusLike | None) -> Protected:
+    stream = () if protect is None else chunks(documents(protect, name="protect"), CHUNK_CHARACTERS)
+    with progress("Reading protected text", " chunks", stream) as shown:
+        return [(texts, base.encode_batch(texts)) for texts in shown]
+
+
+def verify(new: Spec, protected: Protected, cause: str = "the new tokens change it. Add fewer") -> None:
+    """Encode the protected text again, and fail if any id differs."""
+    for text, _, _ in _changed(new, protected):
+        words = [each.content for each in new.added if each.single_word and not each.special]
+        if words and not new.rules.has_merges:
+            cause = (
+                f"{words[0]!r} matches only as a whole word until tokens follow it. Add it in the last edit"
+            )
+        raise TokexpError(
+            f"protect: the ids of {text[:60]!r} cannot be kept, because {cause}, or take that document out "
+            "of protect."
+        )
 
 
 def _harmful_tokens(spec: Spec, encoder: Encoder, texts: Sequence[str]) -> Iterator[str]:
-    """Every token whose arrival could change the ids of these texts."""
+    """Every new token that could change the ids of these texts."""
     tally = Tally.of(encoder.pre_tokens(texts))
     words = encoder.encode_pieces(tally.pieces, whole=True)
     ids, size = words.ids.astype(np.int64), len(spec.tokens)
@@ -103,16 +154,13 @@ def _harmful_tokens(spec: Spec, encoder: Encoder, texts: Sequence[str]) -> Itera
     for left, right in zip(lefts.tolist(), rights.tolist(), strict=True):
         yield f"{spec.tokens[left]}{spec.tokens[right]}"
     if spec.ignore_merges:  # a whole pre-token is found even if no merge leads to it
-        split = tally.where(words.lengths > 1).pieces.tolist()
-        yield from map(spec.rules.from_piece, split)
+        yield from map(spec.rules.from_piece, tally.where(words.lengths > 1).pieces.tolist())
     symbols = set(spec.rules.from_piece(tally.pieces.data.tobytes()))
     yield from (symbol for symbol in symbols if symbol not in spec.vocab)  # a base may lack some
 
 
-def _moved(spec: Spec, protected: Protected) -> Iterator[tuple[str, list[int], list[int]]]:
+def _changed(spec: Spec, protected: Protected) -> Iterator[tuple[str, list[int], list[int]]]:
     """Each protected document that `spec` encodes differently, with its old and new ids."""
-    if not protected:
-        return
     encoder = Encoder(spec)
     for texts, old in protected:
         new = encoder.encode_batch(texts)
@@ -120,27 +168,28 @@ def _moved(spec: Spec, protected: Protected) -> Iterator[tuple[str, list[int], l
             yield from (row for row in zip(texts, old, new, strict=True) if row[1] != row[2])
 
 
-def _with_harmless_rule(spec: Spec, protected: Protected) -> Spec:
-    """Exempt words from the new rule until it changes no protected id. Exempting one can expose another."""
+def _with_exempt_words(base: Tokenizer, spec: Spec, protected: Protected) -> Spec:
+    """Exempt words from the new regex until it changes no protected id. Exempting one can expose another.
+
+    The regex is published, so it names only words that the base has published already, as single tokens.
+    """
     while rule := rule_of(spec):
-        words = set(rule.kept_words)
-        for _, old, new in _moved(spec, protected):
-            words.update(_recut_words(spec, old, new))
-        single = sorted(words)
-        if len(single) > MAX_KEPT_WORDS:
-            raise TokexpError(
-                f"protect: the new split changes how {len(single):,} protected words are cut, such as "
-                f"{single[-1]!r}, and a regex can exempt {MAX_KEPT_WORDS:,}. Take the language being taught "
-                'out of the protected text, or use split="keep".'
-            )
-        wider = replace(rule, kept_words=tuple(single))
-        if wider == rule:
+        found = {word for _, old, new in _changed(spec, protected) for word in _changed_words(spec, old, new)}
+        public = {word for word in found if 1 in base.encode_batch([word, f" {word}"]).lengths}
+        if public <= set(rule.kept_words):
             break
-        spec = with_rule(spec, wider)
+        words = tuple(sorted({*rule.kept_words, *public}))
+        if len(words) > MAX_KEPT_WORDS:
+            raise TokexpError(
+                f"protect: the new split changes the ids of {len(words):,} words, such as {words[-1]!r}, and "
+                f"a regex can exempt {MAX_KEPT_WORDS:,}. Take the new language out of protect, or use "
+                'split="keep".'
+            )
+        spec = with_rule(spec, replace(rule, kept_words=words))
     return spec
 
 
-def _recut_words(spec: Spec, old: list[int], new: list[int]) -> Iterator[str]:
+def _changed_words(spec: Spec, old: list[int], new: list[int]) -> Iterator[str]:
     """The words on which two encodings of one text differ, and their tails after each mark."""
     spans = []
     for ids in (old, new):
@@ -157,7 +206,6 @@ def _recut_words(spec: Spec, old: list[int], new: list[int]) -> Iterator[str]:
     offsets = [0, *accumulate(len(char.encode(errors="surrogateescape")) for char in text)]
     for word in re.finditer("L[LM]*", shape):
         if any(differs[offsets[word.start()] : offsets[word.end()]]):
-            yield text[word.start() : word.end()]
             yield from (
-                text[word.start() + tail.start() : word.end()] for tail in re.finditer("(?<=M)L", word[0])
+                text[word.start() + at.start() : word.end()] for at in re.finditer("(?<!L)L", word[0])
             )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
+from tokexp.changes import Change
 from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, chunks, describe, documents
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.tally import Tally
@@ -17,7 +18,7 @@ from tokexp.util.progress import progress
 
 NEW_DECODER = "The base had no decoder. The result has one, so that a word's parts are joined again."
 
-Counted = TypeVar("Counted")
+Result = TypeVar("Result")
 
 
 class KeptText:
@@ -33,7 +34,7 @@ class KeptText:
         self.scripts: set[str] = set()  # those that its languages are written in
         self._sizes: dict[str, int] = {}
 
-    def count(self, counter: Callable[[Iterator[list[str]]], Counted]) -> list[tuple[Counted, float]]:
+    def count(self, counter: Callable[[Iterator[list[str]]], Result]) -> list[tuple[Result, float]]:
         """What `counter` makes of each language's chunks of documents, with that language's weight."""
         counts = [counter(self._chunks(name)) for name in self.streams]
         return list(zip(counts, equal_weights(self._sizes).values(), strict=True))
@@ -65,8 +66,9 @@ def is_essential(character: str) -> bool:
     return character == SPACE or (character.isascii() and character.isprintable())
 
 
-def removal_reason(cost: float, texts: str) -> str:
-    return f"{'rarely' if cost > 0 else 'never'} needed by {texts}"
+def removal_row(action: str, base: Spec, index: int, cost: float, texts: str) -> Change:
+    reason = f"{'rarely' if cost > 0 else 'never'} needed by {texts}"
+    return Change(action, base.tokens[index] or "", base.token_text(index), index, reason)
 
 
 def with_decoder(spec: Spec, edit: str) -> Spec:

@@ -39,7 +39,7 @@ def misplaced(spec: Spec) -> dict[tuple[str, int], int]:
     return {(name, index): right for (name, index), right in own.items() if right != index}
 
 
-def with_ids_settled(spec: Spec) -> Spec:
+def with_ids_fixed(spec: Spec) -> Spec:
     """`spec` with every setting pointing at the id that its token has, and no id clash left to report."""
     wrong = misplaced(spec)
     pipeline = moved_pipeline(spec.pipeline, lambda name, index: wrong.get((name, index), index))
@@ -57,10 +57,11 @@ def renumbered(spec: Spec, old_ids: list[int]) -> Spec:
     """`spec` with only these rows, in this order. The merges that are left keep their own order."""
     moved = {old: new for new, old in enumerate(old_ids)}
     tokens = tuple(spec.tokens[old] for old in old_ids)
+    added = (replace(token, id=moved[token.id]) for token in spec.added)
     result = replace(
         spec,
         tokens=tokens,
-        added=tuple(replace(token, id=moved[token.id]) for token in spec.added),
+        added=tuple(sorted(added, key=lambda token: token.id)),
         unk_id=None if spec.unk_id is None else moved[spec.unk_id],
         pipeline=moved_pipeline(spec.pipeline, lambda _, index: moved[index]),
         config=_moved_config(spec.config, moved),

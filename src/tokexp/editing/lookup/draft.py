@@ -7,9 +7,9 @@ from dataclasses import replace
 from tokexp.changes import Change
 from tokexp.editing.core.append import append
 from tokexp.editing.core.draft import OVER_BUDGET, PROTECTED, RESERVED, Draft
-from tokexp.editing.core.protection import Protection
+from tokexp.editing.core.protection import Start
 from tokexp.editing.lookup import scores
-from tokexp.editing.lookup.words import Guard
+from tokexp.editing.lookup.words import ProtectedWords
 from tokexp.encoding.lookup import best_cuts, is_too_long, model_of, symbols_of
 from tokexp.spec import AddedToken, Spec
 
@@ -20,15 +20,15 @@ WHOLE_WORD = "matched only as a whole word, because it starts a protected one"
 class LookupDraft(Draft):
     """`wanted` holds every token that may be built. `as_terms` keeps them out of other words."""
 
-    def __init__(self, protection: Protection, wanted: Iterable[str], as_terms: bool) -> None:
-        super().__init__(protection.spec)
+    def __init__(self, start: Start, wanted: Iterable[str], as_terms: bool) -> None:
+        super().__init__(start.spec, start.forbids)
         self._model, self._as_terms = model_of(self.spec), as_terms
-        self._wish = self._model.lowest_score if as_terms else scores.middle_score(self._model)
+        self._preferred = self._model.lowest_score if as_terms else scores.middle_score(self._model)
         texts = list(map(self._text, wanted))
         symbols = {symbol for text in texts for symbol in symbols_of(self.spec, text)}
-        self._guard = Guard(self._model, protection, [*texts, *symbols])
+        self._protected = ProtectedWords(self._model, start, [*texts, *symbols])
         self._scores: list[float] = []
-        self._given = scores.Given()
+        self._used = scores.UsedScores()
         self._whole_words: list[str] = []
 
     def expect(self, tokens: Iterable[str]) -> None:
@@ -47,14 +47,16 @@ class LookupDraft(Draft):
         rows = {each: self._score(self._text(each)) for each in needed if each not in self.ids}
         if any(map(self._is_reserved, rows)):
             return RESERVED
+        if any(map(self._forbids, rows)):
+            return PROTECTED
         if len(self.rows) + len(rows) > budget:
             return OVER_BUDGET
-        if not all(self._guard.admits(self._text(each), score) for each, score in rows.items()):
+        if not all(self._protected.admits(self._text(each), score) for each, score in rows.items()):
             return self._as_whole_word(token, text)
         for each, score in rows.items():
             super().add_row(each)
             self._scores.append(score)
-            self._given.add(self._text(each), score)
+            self._used.add(self._text(each), score)
         return None
 
     def build_all(self, tokens: Sequence[str]) -> dict[str, str]:
@@ -91,12 +93,12 @@ class LookupDraft(Draft):
         if self._model.takes_longest:
             return 0.0
         rival = best_cuts(self._model, text)[-1].score
-        score = scores.settled(self._model, self._wish, rival + scores.MARGIN * (len(text) - 0.5))
-        return self._given.untied(text, score)
+        score = scores.usable(self._model, self._preferred, rival + scores.MARGIN * (len(text) - 0.5))
+        return self._used.unique(text, score)
 
     def _as_whole_word(self, token: str, text: str) -> str | None:
         """WordPiece's `iron` would take the start of `ironic`. An added token can ask for a whole word."""
-        is_free_word = text.startswith(" ") and token.isalnum() and text not in self._guard.words
+        is_free_word = text.startswith(" ") and token.isalnum() and text not in self._protected.words
         if not (self._as_terms and self._model.takes_longest and is_free_word):
             return PROTECTED
         self._whole_words.append(token)

@@ -1,5 +1,10 @@
-"""Counted words with every token that could stand in them, so that a change of vocabulary is quick to try."""
+"""Counted words with every token that could stand in them, so that a change of vocabulary is quick to try.
 
+Each change alters what the other tokens are worth. Measuring them all again would be slow, so `additions` and
+`removals` keep each one's last value in a heap, and measure only the top one again. If it stays, it wins.
+"""
+
+import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import starmap
 from typing import NamedTuple
@@ -15,17 +20,24 @@ from tokexp.encoding.lookup import Model
 
 
 class Candidates(NamedTuple):
-    """Which stretches of the words to offer as new tokens."""
+    """Which substrings of the words to offer as new tokens."""
 
     per_length: int = 0  # at most about this many of each length, the most frequent
     max_length: int = 0
     min_frequency: float = 0
+    whole_words: bool = False  # one that holds an inner space must start and end with a word
 
 
-class Trial(NamedTuple):
+class ScoreChange(NamedTuple):
     cost: float  # `growth`, with each word by its weight
     growth: float  # of the words, in tokens
     uses: float  # how often the token that was tried would be used
+
+
+class Removal(NamedTuple):
+    token: int
+    score: float
+    growth: float  # of the words, in tokens
 
 
 class _Found(NamedTuple):
@@ -56,7 +68,7 @@ class Lattice:
         counts, word_offsets = np.fromiter(words.values(), np.float64, len(words)), offsets_of(sizes)
         owners = np.repeat(np.arange(len(words), dtype=np.int32), sizes)
         listed = {*model.scores, *wanted}
-        found = list(_stretches("".join(words), owners, counts, listed, candidates))
+        found = list(_substrings("".join(words), owners, counts, listed, candidates))
         firsts = offsets_of([len(each.texts) for each in found]).tolist()
         self.texts = [text for each in found for text in each.texts]
         self.seen = np.concatenate([each.seen for each in found])
@@ -91,12 +103,12 @@ class Lattice:
         """The number of tokens that the words take now."""
         return float((self._lengths * self._graph.counts).sum())
 
-    def tried(self, token: int, score: float) -> Trial:
+    def tried(self, token: int, score: float) -> ScoreChange:
         """What would happen if `token` had this score."""
         before, self.scores[token] = self.scores[token], score
         result = kernel.recount(self._graph, self._words_with(token), token, self._lengths, False)
         self.scores[token] = before
-        return Trial(*result)
+        return ScoreChange(*result)
 
     def set(self, token: int, score: float) -> None:
         """Put a token into the vocabulary, or with ABSENT take it out."""
@@ -114,33 +126,75 @@ class Lattice:
         return self._holders[self._holder_offsets[token] : self._holder_offsets[token + 1]]
 
 
-def _stretches(
+def additions(
+    lattice: Lattice,
+    bounds: Mapping[int, float],
+    score_of: Callable[[int], float],
+    admits: Callable[[int, float], bool],
+) -> Iterator[int]:
+    """Add tokens while any saves something. `bounds` has the most that each candidate could save."""
+    heap = [(-bound, token) for token, bound in bounds.items()]
+    heapq.heapify(heap)
+    while heap:
+        _, token = heapq.heappop(heap)
+        score = score_of(token)
+        if (cost := lattice.tried(token, score).cost) >= 0:
+            continue
+        if heap and cost > heap[0][0]:
+            heapq.heappush(heap, (cost, token))
+        elif admits(token, score):
+            lattice.set(token, score)
+            yield token
+
+
+def removals(lattice: Lattice, priors: Mapping[int, float]) -> Iterator[Removal]:
+    """Remove the tokens of `priors`, cheapest first. A prior is added to what a token's loss costs."""
+    heap = [(lattice.tried(token, ABSENT).cost + prior, token) for token, prior in priors.items()]
+    heapq.heapify(heap)
+    while heap:
+        _, token = heapq.heappop(heap)
+        change = lattice.tried(token, ABSENT)
+        if heap and change.cost + priors[token] > heap[0][0]:
+            heapq.heappush(heap, (change.cost + priors[token], token))
+        else:
+            removal = Removal(token, float(lattice.scores[token]), change.growth)
+            lattice.set(token, ABSENT)
+            yield removal
+
+
+def _substrings(
     text: str,
     owners: NDArray[np.int32],
     weights: NDArray[np.float64],
     listed: set[str],
     candidates: Candidates,
 ) -> Iterator[_Found]:
-    """The listed and the frequent stretches of the words in `text`, one length after another.
+    """The listed and frequent substrings of the words in `text`, one length after another.
 
-    Equal stretches share a number. A stretch's number and the next character tell the longer stretch's.
+    Equal substrings share a number. That number and the next character tell the longer one's.
     """
     points, present = np.frombuffer(text.encode("utf-32-le"), "<u4"), set(text)
     possible = filter(present.issuperset, listed)
     beginnings = {token[:end] for token in possible for end in range(1, len(token) + 1)}
-    ends = np.searchsorted(owners, owners, "right")
+    ends, is_space = np.searchsorted(owners, owners, "right"), points == ord(" ")
     offsets, numbers = np.arange(len(text), dtype=np.int32), np.zeros(len(text), np.int64)
+    last_space = np.maximum.accumulate(offsets * is_space)
+    ends_word = ~is_space & (np.roll(is_space, -1) | (offsets + 1 == ends))
     length, least = 1, candidates.min_frequency
     while length == 1 or len(offsets):
         keys = numbers * CODE_POINTS + points[offsets + length - 1]
         _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
         seen = np.bincount(numbers, weights[owners[offsets]]).astype(np.float64, copy=False)
         texts = [text[start : start + length] for start in offsets[firsts].tolist()]
+        # Phrases have a substring of every length at every offset, and trying them all would take minutes.
+        is_phrase = (last_space[offsets[firsts] + length - 1] > offsets[firsts]) & candidates.whole_words
+        offered = np.where(is_phrase & ~is_space[offsets[firsts]], 0, seen)
+        is_whole = ~is_phrase | (np.bincount(numbers, ends_word[offsets + length - 1]) > 0)
         if 0 < candidates.per_length < len(seen):
-            least = max(least, np.partition(seen, -candidates.per_length)[-candidates.per_length])
-        is_frequent = (seen >= least) & (length <= candidates.max_length)
-        is_frequent[np.argsort(-seen, kind="stable")[candidates.per_length :]] = False
-        is_token = is_frequent | np.fromiter(map(listed.__contains__, texts), np.bool_, len(texts))
+            least = max(least, np.partition(offered, -candidates.per_length)[-candidates.per_length])
+        is_frequent = (offered >= least) & (offered > 0) & (length <= candidates.max_length)
+        is_frequent[np.argsort(-offered, kind="stable")[candidates.per_length :]] = False
+        is_token = is_frequent & is_whole | np.fromiter(map(listed.__contains__, texts), np.bool_, len(texts))
         is_edge = is_token[numbers]
         yield _Found(
             [texts[index] for index in np.flatnonzero(is_token).tolist()],

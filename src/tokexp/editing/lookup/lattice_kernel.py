@@ -1,6 +1,6 @@
 """Counting the tokens of words in which every possible token has been found beforehand.
 
-The twins of `best_cut` and `longest_cut` are in `encoding.lookup`.
+`encoding.lookup` has `best_cut` and `longest_cut` in plain Python.
 """
 
 from typing import NamedTuple
@@ -34,7 +34,7 @@ class Graph(NamedTuple):
 
 @inlined
 def best_cut(graph: Graph, start: int, end: int, watched: int) -> tuple[float, float, float]:
-    """Unigram's cut of a stretch: its score, its number of tokens, and how many of them are `watched`."""
+    """Unigram's cut of a span: its score, its number of tokens, and how many of them are `watched`."""
     paths = graph.paths
     paths[0, 0] = paths[0, 1] = paths[0, 2] = 0
     for at in range(1, end - start + 1):

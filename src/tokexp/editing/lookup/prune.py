@@ -8,8 +8,7 @@ import numpy as np
 
 from tokexp.editing.core.removal import PruneInputs, is_essential
 from tokexp.editing.core.renumber import named_ids
-from tokexp.editing.lookup.lattice import Lattice
-from tokexp.editing.lookup.selection import removals
+from tokexp.editing.lookup.lattice import Lattice, removals
 from tokexp.editing.lookup.words import bounded, words_of
 from tokexp.encoding.lookup import model_of, symbols_of
 from tokexp.encoding.scripts import scripts_of
@@ -22,7 +21,6 @@ _MOST_WEIGHT = 4  # or a few stray words of another script would keep their toke
 
 
 def cheapest(tok: Tokenizer, inputs: PruneInputs, n_tokens: int) -> tuple[dict[int, float], float]:
-    """The ids to remove, in order, each with the tokens that its loss adds; and the tokens of the corpus."""
     spec, model = tok.spec, model_of(tok.spec)
     counts = inputs.text.count(lambda chunks: words_of(spec, chunks, model.scores).items())
     if inputs.counted is not None:

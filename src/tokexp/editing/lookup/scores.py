@@ -27,12 +27,12 @@ def by_frequency(middle: float, share: float) -> float:
     return middle + _SLOPE * math.log(share / _MIDDLE_SHARE)
 
 
-def settled(model: Model, wish: float, to_beat: float = -math.inf) -> float:
-    """The score nearest to `wish` that works. One below the lowest would change the price of an unknown."""
-    return math.ceil(max(wish, to_beat, model.lowest_score) / STEP) * STEP
+def usable(model: Model, preferred: float, to_beat: float = -math.inf) -> float:
+    """The working score nearest to `preferred`. One below the lowest would change that of an unknown."""
+    return math.ceil(max(preferred, to_beat, model.lowest_score) / STEP) * STEP
 
 
-class Given:
+class UsedScores:
     """The new tokens' scores so far, by their letters.
 
     If `te` and `et` had one score, the cuts `te t` and `t et` would tie. The old score of `t` is no multiple
@@ -45,7 +45,7 @@ class Given:
     def add(self, text: str, score: float) -> None:
         self._taken.add(("".join(sorted(text)), score))
 
-    def untied(self, text: str, score: float) -> float:
+    def unique(self, text: str, score: float) -> float:
         """The lowest score from `score` on that no token of the same letters has."""
         letters = "".join(sorted(text))
         while (letters, score) in self._taken:

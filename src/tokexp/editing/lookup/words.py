@@ -1,4 +1,4 @@
-"""The words that a lattice is built from, and the guard that keeps protected ones as they are."""
+"""The words that a lattice is built from, and the check that keeps protected ones as they are."""
 
 import re
 from collections import defaultdict
@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from tokexp.counting.tally import Tally
-from tokexp.editing.core.protection import Protection
+from tokexp.editing.core.protection import Start
 from tokexp.editing.lookup.lattice import Lattice
 from tokexp.editing.lookup.scores import STEP
 from tokexp.encoding.encoder import Encoder
@@ -49,15 +49,15 @@ def bounded(spec: Spec, words: Mapping[str, float], max_characters: int) -> dict
     return {word: weight for word, weight, stays in rows if stays}
 
 
-class Guard:
+class ProtectedWords:
     """Admits new tokens one by one, as long as no protected word would use one.
 
     A word that uses no new token is cut as before. That holds for any part of the admitted tokens too.
     """
 
-    def __init__(self, model: Model, protection: Protection, wanted: Collection[str]) -> None:
-        spec, wanted = protection.spec, wanted if protection.protected else ()
-        words = words_of(spec, (texts for texts, _ in protection.protected), chain(model.scores, wanted))
+    def __init__(self, model: Model, start: Start, wanted: Collection[str]) -> None:
+        spec, wanted = start.spec, wanted if start.protected else ()
+        words = words_of(spec, (texts for texts, _ in start.protected), chain(model.scores, wanted))
         known = {word: weight for word, weight in words.items() if not is_too_long(spec, word)}
         self._lattice = Lattice(model, known, wanted)
         self._tokens = {text: token for token, text in enumerate(self._lattice.texts)}

@@ -1,1 +1,1 @@
-"""Continued BPE training, which `extend` runs: from counted pre-tokens to ranked merges."""
+"""One run of `extend` or `replace`, for any kind of model: its data, its languages and its history."""

@@ -13,10 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokexp.changes import LANGUAGES
-from tokexp.editing.core.renumber import named_ids
-from tokexp.editing.training.continuation import Growth
+from tokexp.editing.core.learning import Growth
+from tokexp.editing.core.renumber import named_ids, renumbered
 from tokexp.errors import TokexpError, whole_number
-from tokexp.formats.hf_rewrites import moved_pipeline
 from tokexp.spec import CONTROL, LEFT, PRIORITY, RIGHT, Spec
 from tokexp.tokenizer import Tokenizer
 
@@ -31,9 +30,10 @@ class History(NamedTuple):
     steps: list[list[int]]  # best first: left, right and result ids, and how often it was seen
     lasting_notes: Sequence[str] = ()  # those of the run's notes that hold for any budget
     base_ignore_merges: bool | None = None  # None if the run left it as it was
+    repair_rows: int = 0  # the first rows, which keep old tokens working without ignore_merges
 
     @classmethod
-    def of(cls, base: Spec, growth: Growth) -> "History":
+    def of(cls, start: Spec, growth: Growth) -> "History":
         ids = growth.spec.vocab
         steps = [
             [
@@ -44,8 +44,14 @@ class History(NamedTuple):
             ]
             for step in growth.steps
         ]
-        flag = None if base.ignore_merges == growth.spec.ignore_merges else base.ignore_merges
-        return cls(len(base.tokens), base.pipeline.get("pre_tokenizer"), steps, (), flag)
+        return cls(len(start.tokens), start.pipeline.get("pre_tokenizer"), steps)
+
+    def since(self, base: Spec, start: Spec) -> "History":
+        """A run on `start` as one on `base`, from which that has another pre-tokenizer and maybe repairs."""
+        repairs = [[*merge, 0] for merge in start.merges[len(base.merges) :, :PRIORITY].tolist()]
+        flag = None if base.ignore_merges == start.ignore_merges else base.ignore_merges
+        size, regex = len(base.tokens), base.pipeline.get("pre_tokenizer")
+        return History(size, regex, repairs + self.steps, (), flag, len(start.tokens) - size)
 
     @classmethod
     def read(cls, tok: Tokenizer) -> "History":
@@ -64,7 +70,7 @@ class History(NamedTuple):
             end = history.base_size + len(rows)
             only_added_follow = not tok.spec.ordinary[end:].any()
             if known.all() and only_added_follow and np.array_equal(rows, np.arange(history.base_size, end)):
-                return history._replace(steps=steps.tolist())
+                return history._replace(steps=steps.tolist(), repair_rows=int(history.repair_rows))
         except (TypeError, ValueError, OverflowError, TokexpError):
             pass
         raise TokexpError(
@@ -86,7 +92,7 @@ class History(NamedTuple):
         added = (result for _, _, result, _ in self.steps if result >= self.base_size)
         return [*range(self.base_size), *sorted(added)]
 
-    def times_made(self, uses: NDArray[Any]) -> list[float]:
+    def times_made(self, uses: NDArray[np.number]) -> list[float]:
         """By id, how often a text with these `uses` made each token, if only on the way to a longer one."""
         made = uses.tolist()
         for left, right, result, _ in reversed(self.steps):  # no token comes before its parts
@@ -108,36 +114,20 @@ class History(NamedTuple):
 def truncated(spec: Spec, history: History, n_tokens: int) -> Spec:
     """`spec` with its best `n_tokens` new rows. With none it encodes as the base did, old regex included."""
     head = history.head(n_tokens)
-    ids, new_id = head.ids(), np.full(len(spec.tokens), NO_PART, np.int32)
-    new_id[ids] = np.arange(len(ids))
-    merges = np.column_stack([new_id[spec.merges[:, :PRIORITY]], spec.merges[:, PRIORITY]])
-    keep = (merges[:, :PRIORITY] != NO_PART).all(axis=1)
+    ids = head.ids()
     # A token that a setting names stays, past the others. No merge builds it there.
     named = sorted(
-        index
-        for index in {*spec.added_by_id, *named_ids(spec)}
-        if index < len(new_id) and new_id[index] == NO_PART
+        index for index in {*spec.added_by_id, *named_ids(spec)} - {*ids} if index < len(spec.tokens)
     )
-    ids += named
-    if named:
-        moved = {old: new for new, old in enumerate(ids)}
-        added = sorted(
-            (replace(token, id=moved[token.id]) for token in spec.added), key=lambda token: token.id
-        )
-        spec = replace(
-            spec, added=tuple(added), pipeline=moved_pipeline(spec.pipeline, lambda _, old: moved[old])
-        )
+    later = [left << 32 | right for left, right, _, _ in history.steps[len(head.steps) :]]
+    is_later = np.isin(spec.merges[:, LEFT].astype(np.int64) << 32 | spec.merges[:, RIGHT], later)
     if (model := spec.sentencepiece) is not None:
-        types = model.types[ids]
-        types[len(ids) - len(named) :] = CONTROL
-        model = replace(model, scores=model.scores[ids], types=types)
-    elif (scores := spec.scores) is not None:
-        spec = replace(spec, model_extras={"scores": tuple(scores[ids].tolist())})
-    else:  # later merges that only reached old tokens go too
-        later = [left << 32 | right for left, right, _, _ in history.steps[len(head.steps) :]]
-        keep &= ~np.isin(spec.merges[:, LEFT].astype(np.int64) << 32 | spec.merges[:, RIGHT], later)
-    if not n_tokens and history.base_ignore_merges is not None:
-        spec = replace(spec, ignore_merges=bool(history.base_ignore_merges))
-    pipeline = spec.pipeline if n_tokens else {**spec.pipeline, "pre_tokenizer": history.base_pre_tokenizer}
-    tokens = tuple(spec.tokens[index] for index in ids)
-    return replace(spec, tokens=tokens, merges=merges[keep], sentencepiece=model, pipeline=pipeline)
+        model = replace(model, types=model.types.copy())
+        model.types[named] = CONTROL
+    spec = renumbered(replace(spec, merges=spec.merges[~is_later], sentencepiece=model), ids + named)
+    if n_tokens:
+        return spec
+    flag = spec.ignore_merges if history.base_ignore_merges is None else bool(history.base_ignore_merges)
+    return replace(
+        spec, ignore_merges=flag, pipeline={**spec.pipeline, "pre_tokenizer": history.base_pre_tokenizer}
+    )

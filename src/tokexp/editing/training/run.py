@@ -1,128 +1,174 @@
-"""One run of training on a syllabus, with all that the user is told about it."""
+"""One run of training, with all that the user is told about it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from tokexp.changes import LANGUAGES, Change
-from tokexp.counting.tally import Tally
-from tokexp.editing.core import split_notes
-from tokexp.editing.core.protection import Protection
-from tokexp.editing.core.start import starting_point
-from tokexp.editing.growers import Grower
-from tokexp.editing.training import waste
-from tokexp.editing.training.continuation import Growth
+from tokexp.corpus.quality import NORMAL_FORM, PRIVATE
+from tokexp.editing.algorithms import Algorithm
+from tokexp.editing.core.learning import PRIVATE_FREQUENCY, Counted, Growth
+from tokexp.editing.core.notes import keep_warning
+from tokexp.editing.core.protection import Protected, Start, starting_point, verify
+from tokexp.editing.training.data import TrainingData
 from tokexp.editing.training.history import History
-from tokexp.editing.training.shares import Shares, share_notes, shares_of
-from tokexp.editing.training.steering import steered
-from tokexp.editing.training.syllabus import Syllabus
+from tokexp.editing.training.languages import Shares, share_notes, shared_fairly, shares_of
+from tokexp.encoding import unknowns
 from tokexp.encoding.reachability import unreachable
+from tokexp.errors import plural
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, encoder_of
 from tokexp.util.memory import gc_paused
+
+MAY_BE_PRIVATE = "may be private"  # how the reason of such a token's row in `.changes` starts
+
+_LONG_NUMBER = 6  # digits
+_NAME_LETTERS = 4
 
 
 class Run(NamedTuple):
     grown: Tokenizer
     history: History
     rows: tuple[Change, ...]
-    warnings: list[str]  # these depend on the budget
-    notes: list[str]  # and so do these
-    lasting_warnings: list[str]  # these hold for any budget of the run
-    lasting_notes: list[str]
-    details: dict[str, Any]
+    warnings: list[str]
+    notes: list[str]  # those that depend on the budget; the history has the others
+    details: dict[str, object]
 
 
 def run(
-    grower: Grower, base: Tokenizer, syllabus: Syllabus, protect: Any, budget: int, multiple_of: int = 1
-) -> Run:
-    """Append at most `budget` tokens to `base`, and change no id of the corpus `protect`."""
-    cutter, (words, phrases) = syllabus.cutter, syllabus.pooled()
-    protection = starting_point(base.spec, cutter.split, cutter.runtime, protect, syllabus.taught)
-    start = base if protection.spec is base.spec else Tokenizer(protection.spec)
-    with gc_paused():
-        grown, growth = _grown(grower, start, protection, syllabus, (words, phrases), budget, multiple_of)
-        protection.verify(grown.spec)
-        history = History.of(base.spec, growth)
-        shares = (
-            shares_of(base, grown, history, syllabus) if syllabus.has_languages else Shares(history, {}, [])
-        )
-        findings = [
-            finding._replace(fact=f"{each.name}: {finding.fact}") if each.name else finding
-            for each in syllabus.languages
-            for finding in each.survey.findings(base)
-        ]
-        rows, wasted = waste.judged(
-            grown, shares.history, list(_rows(base.spec, growth, shares.owners)), findings
-        )
-    warnings = [*_shortfalls(base.spec, syllabus, words, growth, budget), *wasted]
-    warnings += waste.privacy_warnings(rows)
-    warnings += waste.unknown_warnings(grown.spec, words, syllabus.policy.min_frequency)
-    skipped = [
-        f'skip="{kind}" left out {found:,} strings{f" of {each.name}" * bool(each.name)}.'
-        for each in syllabus.languages
-        for kind, found in each.survey.skipped.items()
-    ]
-    notes, details = share_notes(shares.table, syllabus), {LANGUAGES: shares.table} if shares.table else {}
-    lasting = [*protection.warnings], [*protection.notes, *skipped]
-    return Run(grown, shares.history, rows, warnings, notes, *lasting, details)
-
-
-def _grown(
-    grower: Grower,
-    start: Tokenizer,
-    protection: Protection,
-    syllabus: Syllabus,
-    pooled: tuple[Tally, Tally | None],
+    algorithm: Algorithm,
+    base: Tokenizer,
+    data: TrainingData,
+    protected: Protected,
     budget: int,
-    multiple_of: int,
-) -> tuple[Tokenizer, Growth]:
-    """Building an old, unreachable token wakes the old merges that use it, which training cannot foresee.
-
-    If they get in the way of a new token, it is banned and its row goes to another.
-    """
-    policy, banned = syllabus.policy, protection.forbidden
-
-    def larger_run(weighted: Syllabus, n_rows: int) -> Growth:
-        return grower.learn(
-            start, protection, *(pooled if weighted is syllabus else weighted.pooled()), policy, n_rows, 1
+    multiple_of: int = 1,
+    banned: frozenset[str] = frozenset(),
+) -> Run:
+    """Append at most `budget` tokens to `base`, none of them `banned`, and change no protected id."""
+    split, runtime, text = data.splitter.split, data.splitter.runtime, data.pooled()
+    start = starting_point(base, split, runtime, protected, data.target, banned=banned)
+    with gc_paused():
+        grown, growth = _train(algorithm, start, data, text, start.rows_left(budget), multiple_of)
+        verify(grown.spec, protected)
+        history = History.of(start.spec, growth)
+        shares = shares_of(base, grown, history, data) if data.has_languages else Shares(history, {}, [])
+        rows = list(_rows(start.spec, growth, shares.owners))
+        reasons, warnings = _flag_rows(base, grown, shares.history, rows, data)
+    rows = [row._replace(reason=reasons.get(row.id, row.reason)) for row in rows]
+    if (added := len(grown) - len(base)) < budget:
+        warnings.insert(
+            0, f"Only {added:,} of the {budget:,} tokens could be learned: {data.shortfall_reason()}"
         )
+    if split == "keep":
+        saved = sum(step.gain for step in growth.steps)
+        warnings += keep_warning(base.spec, runtime, text.words, growth.joins, saved)
+    warnings += [*privacy_warning(rows), *_unknown_warning(grown.spec, text, data.policy.min_frequency)]
+    skipped = [
+        f'skip="{kind}" left out {plural(found, "string")}{f" of {each.name}" * bool(each.name)}.'
+        for each in data.languages
+        for kind, found in each.scanner.skipped.items()
+    ]
+    history = shares.history.since(base.spec, start.spec)._replace(lasting_notes=[*start.notes, *skipped])
+    details: dict[str, object] = {LANGUAGES: shares.table} if shares.table else {}
+    return Run(grown, history, (*start.repairs, *rows), warnings, [*share_notes(shares.table, data)], details)
+
+
+def _train(
+    algorithm: Algorithm, start: Start, data: TrainingData, text: Counted, n_rows: int, multiple_of: int
+) -> tuple[Tokenizer, Growth]:
+    """Building an old, unreachable token lets the old merges that use it run, which training cannot foresee.
+
+    If they get in the way of a new token, it is forbidden and its row goes to another.
+    """
+
+    def larger_run(weighted: TrainingData, n_rows: int) -> Growth:
+        return algorithm.learn(start, text if weighted is data else weighted.pooled(), data.policy, n_rows, 1)
 
     while True:
-        policy = replace(policy, banned=policy.banned | banned)
-        if syllabus.parallel:
-            growth = steered(start, syllabus, larger_run, budget, multiple_of)
+        if data.parallel:
+            growth = shared_fairly(start.spec, data, larger_run, n_rows, multiple_of)
         else:
-            growth = grower.learn(start, protection, *pooled, policy, budget, multiple_of)
+            growth = algorithm.learn(start, text, data.policy, n_rows, multiple_of)
         grown = Tokenizer(growth.spec)
-        if not (dead := unreachable(grown.spec, len(start), encoder_of(grown))):
+        if not (dead := unreachable(grown.spec, len(start.tok), encoder_of(grown))):
             return grown, growth
-        banned = frozenset(map(grown.id_to_token, dead))
+        start = replace(start, forbidden=start.forbidden.union(map(grown.id_to_token, dead)))
 
 
-def _shortfalls(base: Spec, syllabus: Syllabus, words: Tally, growth: Growth, budget: int) -> Iterator[str]:
-    if (added := len(growth.spec.tokens) - len(base.tokens)) < budget:
-        yield (
-            f"Only {added:,} of the {budget:,} tokens could be learned: the corpus has no more that "
-            f"the options allow. {syllabus.how_to_learn_more()}"
-        )
-    if syllabus.cutter.split == "keep":
-        saved = sum(step.gain for step in growth.steps)
-        if note := split_notes.ceiling_reached(base, syllabus.cutter.runtime, words, growth.joins, saved):
-            yield note
-
-
-def _rows(base: Spec, growth: Growth, owners: Mapping[int, str]) -> Iterator[Change]:
+def _rows(start: Spec, growth: Growth, owners: Mapping[int, str]) -> Iterator[Change]:
     spec = growth.spec
     for step in growth.steps:
         index = spec.vocab[step.token]
         action, text = "added", spec.token_text(index)
-        if index < len(base.tokens):
+        if index < len(start.tokens):
             action, reason = "repaired", "an old token that no merges reached"
         elif not step.right and len(spec.rules.to_piece(step.token).decode(errors="replace")) == 1:
             reason = f"a {spec.rules.symbol} that the base lacked"
         elif " " in text.strip():
             reason = "a phrase"
         else:
-            reason = "a frequent pair" if step.right else "a frequent stretch"
+            reason = "a frequent pair" if step.right else "a frequent substring"
         yield Change(action, step.token, text, index, f"{reason} ({owners[index]})" if owners else reason)
+
+
+def _flag_rows(
+    base: Tokenizer, grown: Tokenizer, history: History, rows: Sequence[Change], data: TrainingData
+) -> tuple[dict[int | None, str], list[str]]:
+    """By id, a new reason for each token that a problem of the corpus caused; and a warning for each."""
+    added = {row.id: row.text for row in rows if row.action == "added"}
+    seen = {result: times for _, _, result, times in history.steps if result in added}
+    reasons: dict[int | None, str] = {}
+    warnings = []
+    for name, finding in (
+        (each.name, found) for each in data.languages for found in each.scanner.findings(base)
+    ):
+        if finding.problem == NORMAL_FORM:
+            caused = [index for index in seen if not finding.strings.keys().isdisjoint(added[index])]
+        else:
+            batch = grown.encode_batch(list(finding.strings))
+            counts = np.repeat(list(finding.strings.values()), batch.lengths)
+            made = history.times_made(np.bincount(batch.ids, counts, len(grown)))
+            caused = [index for index, times in seen.items() if made[index] > times / 2]
+        if finding.problem == PRIVATE:
+            reasons |= dict.fromkeys(caused, f"{MAY_BE_PRIVATE}: from an e-mail address, key or long number")
+        elif caused:
+            reasons |= dict.fromkeys(caused, f"caused by the corpus's {finding.problem}")
+            took = f"That took {len(caused):,} of the {len(added):,} new rows."
+            warnings.append(f"{name}: " * bool(name) + f"{finding.fact} {took} {finding.advice}")
+    for index, times in seen.items() if PRIVATE not in data.policy.skip else ():
+        word = added[index].strip()
+        # In a script without capitals, any word could be a name.
+        is_name = sum(map(str.isalpha, word)) >= _NAME_LETTERS and word[0].isalpha() and not word.islower()
+        if sum(map(str.isdecimal, word)) >= _LONG_NUMBER:
+            reasons.setdefault(index, f"{MAY_BE_PRIVATE}: a long number")
+        elif times < PRIVATE_FREQUENCY and is_name:
+            reasons.setdefault(index, f"{MAY_BE_PRIVATE}: a word that the corpus holds once or twice")
+    return reasons, warnings
+
+
+def privacy_warning(rows: Iterable[Change]) -> Iterator[str]:
+    if count := sum(row.reason.startswith(MAY_BE_PRIVATE) for row in rows):
+        yield (
+            f"{plural(count, 'new token')} may be private, and anyone can read them in the saved files: they "
+            "come from e-mail addresses, keys, long numbers, or words that occur only once or twice. "
+            '.changes.table marks them, and skip="private" keeps them out.'
+        )
+
+
+def _unknown_warning(spec: Spec, text: Counted, min_frequency: int) -> Iterator[str]:
+    characters = text.words.characters() if unknowns.can_lose_text(spec) else {}
+    if lost := unknowns.lost_characters(spec, characters):
+        share = sum(characters[char] for char in lost) / sum(characters.values())
+        commonest = max(lost, key=characters.__getitem__)
+        advice = "raise n_tokens and relax any option that rules them out"
+        if characters[commonest] < min_frequency:
+            advice = "lower min_frequency"
+        elif commonest.isascii():
+            advice = f'name "Latin" in scripts, {advice}'
+        yield (
+            f"There is still no token for {len(lost):,} of the corpus's characters, such as {commonest!r}. "
+            f"They are {share:.3%} of it, and text that holds them is damaged. Add them with "
+            f"tokexp.add_words, or {advice}."
+        )

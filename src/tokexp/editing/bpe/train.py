@@ -17,54 +17,45 @@ from numpy.typing import NDArray
 from tokexp.corpus import map_chunks
 from tokexp.corpus.chunking import THREADS, local_threads
 from tokexp.counting.tally import Tally
-from tokexp.editing.core import usage
+from tokexp.editing.bpe import trainer
 from tokexp.editing.core.append import append
-from tokexp.editing.training.policy import Policy, rounded_down
-from tokexp.editing.training.trainer import LearnedMerge, learn
+from tokexp.editing.core.learning import Counted, Growth, Policy, Step, encode_counted, rounded_down
+from tokexp.editing.core.protection import Start
 from tokexp.encoding.batch import TokenBatch, offsets_of
 from tokexp.spec import PRIORITY, RESULT, Spec
 from tokexp.tokenizer import Tokenizer
 from tokexp.util.progress import progress
 
 
-class Growth(NamedTuple):
-    spec: Spec
-    steps: list[LearnedMerge]  # best first
-    joins: float  # how many tokens the words would have lost, had each become a single one
-
-
 class _Runs(NamedTuple):
-    """Stretches of ordinary ids that have a pair in them, and the weight of each."""
+    """Runs of ordinary ids that have a pair in them, and the weight of each."""
 
     batch: TokenBatch
     weights: NDArray[np.float64]
 
 
-def continue_training(
-    start: Tokenizer, words: Tally, phrases: Tally | None, policy: Policy, n_rows: int, multiple_of: int
-) -> Growth:
+def learn(start: Start, text: Counted, policy: Policy, n_rows: int, multiple_of: int) -> Growth:
     """`start` with `n_rows` more tokens. If there are fewer, as many as keep its size a multiple."""
-    spec, allowed, least = start.spec, policy.judge(start.spec), policy.min_frequency
+    spec, allowed, (words, phrases) = start.spec, policy.allows(start), text
 
-    def stage(
-        title: str, earlier: Sequence[LearnedMerge], tally: Tally, least: float
-    ) -> tuple[list[LearnedMerge], float]:
-        tok = Tokenizer(_with_steps(spec, earlier, earlier)) if earlier else start
+    def stage(title: str, earlier: Sequence[Step], tally: Tally, least: float) -> tuple[list[Step], float]:
+        tok = Tokenizer(_with_steps(spec, earlier, earlier)) if earlier else start.tok
         # With ignore_merges a whole pre-token needs no merges, but the same word inside a phrase does.
         runs = _encoded(tok, _without_dropped(tok.spec, tally), whole=phrases is None or tally is phrases)
-        steps = learn(*runs, [token or "" for token in tok.spec.tokens], allowed)
+        steps = trainer.learn(*runs, [token or "" for token in tok.spec.tokens], allowed)
         frequent = takewhile(lambda step: step.seen >= least, steps)
         with progress(title, " tokens", frequent, total=n_rows) as bar:
             return list(_within(n_rows, spec, bar)), float(((runs.batch.lengths - 1) * runs.weights).sum())
 
+    least = policy.least_for_symbols(spec)
     characters = [
         step for step in _missing_symbols(spec, words) if step.seen >= least and allowed(step.token)
     ]
-    merges, joins = stage("Learning words", characters, words, least)
+    merges, joins = stage("Learning words", characters, words, policy.least)
     single = {step.token for step in characters + merges}
     if phrases is not None:
         to_beat = merges[-1].gain if len(merges) >= n_rows > 0 else 0
-        joined, _ = stage("Learning phrases", characters + merges, phrases, max(least, to_beat))
+        joined, _ = stage("Learning phrases", characters + merges, phrases, max(policy.least, to_beat))
         merges += _capped(joined, merges)
     ranked = sorted(_worthwhile(characters, merges) + merges, key=lambda step: -step.gain)
 
@@ -76,7 +67,7 @@ def continue_training(
     return Growth(grown, [step for step in steps if not _is_listed(spec, step)], joins)
 
 
-def _capped(later: Sequence[LearnedMerge], earlier: Sequence[LearnedMerge]) -> list[LearnedMerge]:
+def _capped(later: Sequence[Step], earlier: Sequence[Step]) -> list[Step]:
     """Steps of a later stage, each valued no higher than its parts."""
     gains = {step.token: step.gain for step in earlier}
     for step in later:
@@ -84,7 +75,7 @@ def _capped(later: Sequence[LearnedMerge], earlier: Sequence[LearnedMerge]) -> l
     return [step._replace(gain=gains[step.token]) for step in later]
 
 
-def _within(n_rows: int, spec: Spec, steps: Iterable[LearnedMerge]) -> Iterator[LearnedMerge]:
+def _within(n_rows: int, spec: Spec, steps: Iterable[Step]) -> Iterator[Step]:
     """The steps that fill a budget. One that builds an old, unreachable token takes no row."""
     for step in steps if n_rows else ():
         yield step
@@ -93,12 +84,12 @@ def _within(n_rows: int, spec: Spec, steps: Iterable[LearnedMerge]) -> Iterator[
             return
 
 
-def _missing_symbols(spec: Spec, words: Tally) -> list[LearnedMerge]:
+def _missing_symbols(spec: Spec, words: Tally) -> list[Step]:
     """The bytes or characters of the corpus that the base lacks."""
     if spec.rules.byte_level and not spec.missing_bytes:  # counting the characters would only cost time
         return []
     missing = spec.rules.missing_symbols(spec.vocab, spec.byte_fallback, words.characters())
-    return [LearnedMerge(token, "", token, seen, gain) for token, seen, gain in missing]
+    return [Step(token, "", token, seen, gain) for token, seen, gain in missing]
 
 
 def _without_dropped(spec: Spec, tally: Tally) -> Tally:
@@ -110,7 +101,7 @@ def _without_dropped(spec: Spec, tally: Tally) -> Tally:
     )
 
 
-def _worthwhile(characters: Sequence[LearnedMerge], merges: Sequence[LearnedMerge]) -> list[LearnedMerge]:
+def _worthwhile(characters: Sequence[Step], merges: Sequence[Step]) -> list[Step]:
     """A one-byte character saves nothing by itself: it is worth as much as the best merge that needs it."""
     if not characters:
         return []
@@ -120,7 +111,7 @@ def _worthwhile(characters: Sequence[LearnedMerge], merges: Sequence[LearnedMerg
     return [step for step in valued if step.gain > 0]
 
 
-def _with_steps(spec: Spec, by_id: Sequence[LearnedMerge], by_priority: Sequence[LearnedMerge]) -> Spec:
+def _with_steps(spec: Spec, by_id: Sequence[Step], by_priority: Sequence[Step]) -> Spec:
     tokens = [step.token for step in by_id if step.token not in spec.vocab]
     ids = dict(spec.vocab)
     ids.update(zip(tokens, count(len(spec.tokens))))
@@ -128,8 +119,8 @@ def _with_steps(spec: Spec, by_id: Sequence[LearnedMerge], by_priority: Sequence
     return append(spec, tokens, [(ids[step.left], ids[step.right], ids[step.token]) for step in merges])
 
 
-def _is_listed(spec: Spec, step: LearnedMerge) -> bool:
-    """Whether the step is an old merge that a new token has woken. Listing it again would move it."""
+def _is_listed(spec: Spec, step: Step) -> bool:
+    """Whether the step is an old merge that a new token lets run. Listing it again would move it."""
     if step.token not in spec.vocab:
         return False
     ids = [spec.vocab.get(token) for token in (step.left, step.right, step.token)]
@@ -148,7 +139,7 @@ def _encoded(tok: Tokenizer, tally: Tally, whole: bool) -> _Runs:
 
 
 def _encoded_part(tok: Tokenizer, part: Tally, whole: bool) -> _Runs:
-    spec, batch = tok.spec, usage.encoded(tok, part, whole)
+    spec, batch = tok.spec, encode_counted(tok, part, whole)
     is_edge = np.zeros(len(batch.ids) + 1, np.bool_)
     apart = np.flatnonzero(~spec.ordinary[batch.ids])
     is_edge[batch.offsets] = is_edge[apart] = is_edge[apart + 1] = True

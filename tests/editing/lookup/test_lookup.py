@@ -1,6 +1,7 @@
 """Edits of Unigram and WordPiece, as `tokenizers`, `sentencepiece` and real models see them."""
 
 import json
+import re
 from functools import cache
 
 import pytest
@@ -8,7 +9,7 @@ import sentencepiece
 import tokenizers
 import torch
 import transformers
-from edit_checks import outcomes, sample
+from edit_checks import extend, outcomes, sample
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import BERT, T5, TRICKY, hub_file, loaded, texts, train_sentencepiece
@@ -55,7 +56,7 @@ def base(kind):
 
 @cache
 def extended(kind):
-    return tokexp.extend(base(kind), finnish(), 300)
+    return extend(base(kind), finnish(), 300)
 
 
 def library_ids(tok, batch):
@@ -111,7 +112,7 @@ LETTERS = [(letter, -3.0) for letter in "▁abcd"]
 
 def test_a_hand_worked_unigram_run():
     old = unigram(LETTERS)
-    new = tokexp.extend(old, ["abc"] * 9 + ["dd"] * 5 + ["ax"], 3)
+    new = extend(old, ["abc"] * 9 + ["dd"] * 5 + ["ax"], 3)
     # The missing character comes first. Then ▁abc saves 27 tokens, and ▁dd saves 10.
     assert new_tokens(old, new) == ["x", "▁abc", "▁dd"]
     assert library_ids(new, ["abc dd ax"]) == [[7, 8, 1, 2, 6]]
@@ -120,7 +121,7 @@ def test_a_hand_worked_unigram_run():
 def test_wordpiece_learns_no_token_that_breaks_up_a_frequent_word():
     old = wordpiece(["a", "##a", "##b", "##c", "##d", "##bcdd"])
     # `ab` would save 3 tokens and `abc` 2, but either makes each `abcdd` longer.
-    new = tokexp.extend(old, ["ab", "abc", "aba"] + ["abcdd"] * 9, 1, exclude=" abcdd")
+    new = extend(old, ["ab", "abc", "aba"] + ["abcdd"] * 9, 1, exclude=" abcdd")
     assert n_tokens(new, ["abcdd"]) == 2
     assert n_tokens(new, ["ab", "abc", "aba"]) == 6
 
@@ -136,7 +137,7 @@ def test_extend(kind):
     used = {index for ids in library_ids(new, words) for index in ids}
     assert new.spec.unk_id not in used
     assert all(index in used or len(new.id_to_token(index)) == 1 for index in range(len(old), len(new)))
-    assert tokexp.extend(old, tokexp.count(old, finnish()), 300).spec.tokens == new.spec.tokens
+    assert extend(old, tokexp.count(old, finnish(), skip=()), 300).spec.tokens == new.spec.tokens
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -174,22 +175,31 @@ def test_protected_ids_stay(kind, edit):
 def test_options_bind_as_they_do_in_bpe():
     old = base("model")
     options = {"max_length": 4, "scripts": "Latin", "multiple_of": 64}
-    best = tokexp.extend(old, finnish(), 90, **options).changes.rows[20]
-    new = tokexp.extend(old, finnish(), 90, exclude=best.text, **options)
+    best = extend(old, finnish(), 90, **options).changes.rows[20]
+    new = extend(old, finnish(), 90, exclude=best.text, **options)
     learned = new_tokens(old, new)
     assert len(new) % 64 == 0
     assert max(map(len, learned)) == 4
     assert {best.token, "α"}.isdisjoint(learned)
     with pytest.warns(TokexpWarning, match="Only 1 of the 5"):
-        few = tokexp.extend(unigram(LETTERS), ["abc"] * 3 + ["dd x"], 5, min_frequency=3)
+        few = extend(unigram(LETTERS), ["abc"] * 3 + ["dd x"], 5, min_frequency=3)
     assert few.id_to_token(6) == "▁abc"
 
 
+def test_a_phrase_is_whole_words():
+    new = tokexp.extend(base("model"), sample("vi")[:400], 300, split="phrases")
+    corpus = " ".join(sample("vi")[:400])
+    phrases = [row.text for row in new.changes.rows if " " in row.text.strip()]
+    assert len(phrases) > 30 and all(
+        text[0] == " " and re.search(f"{re.escape(text)}(?![a-z])", corpus) for text in phrases
+    )
+
+
 def test_phrases_need_a_base_that_does_not_cut_at_spaces():
-    new = tokexp.extend(base("model"), ["uus sisu"] * 9, 1, split="phrases", protect=["uus"])
+    new = extend(base("model"), ["uus sisu"] * 9, 1, split="phrases", protect=["uus"])
     assert len(library_ids(new, ["uus sisu"])[0]) == 1
     with pytest.raises(TokexpError, match='split="keep"'):
-        tokexp.extend(base("wordpiece"), ["uus sisu"], 1, split="phrases")
+        extend(base("wordpiece"), ["uus sisu"], 1, split="phrases")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -308,7 +318,7 @@ def test_t5_keeps_its_sentinels_and_a_model_its_outputs(source, tmp_path):
     old = loaded(T5)
     if source == "spiece.model":
         old = tokexp.add_id_families(hub_file(T5, source), {"extra_id": 100})
-    new = tokexp.extend(old, sample("el")[:300], 200, protect=["The", "walks in"])
+    new = extend(old, sample("el")[:300], 200, protect=["The", "walks in"])
     auto = transformers.AutoTokenizer.from_pretrained(new.save(tmp_path))
     inputs = auto("The<extra_id_0> walks in<extra_id_99>", return_tensors="pt")["input_ids"]
     assert inputs.tolist() == [[37, 32099, 10681, 16, 32000, 1]]
@@ -327,7 +337,7 @@ def test_t5_keeps_its_sentinels_and_a_model_its_outputs(source, tmp_path):
 
 def test_new_wordpiece_rows_start_from_their_old_parts_and_pruned_ones_move():
     old = wordpiece(["a", "b", "##a", "##b", "bb"])
-    new = tokexp.extend(old, ["ab"] * 5 + ["aba", "bba"], 1)
+    new = extend(old, ["ab"] * 5 + ["aba", "bba"], 1)
     new = tokexp.graft(new, unigram([("ba", -1.0)]), 1)
     assert new_tokens(old, new) == ["ab", "##ba"]
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
@@ -344,7 +354,7 @@ def test_new_wordpiece_rows_start_from_their_old_parts_and_pruned_ones_move():
 
 def test_new_tokens_of_the_same_letters_never_tie():
     old = unigram([("▁", -2.0), ("t", -5.0639), ("e", -5.5), ("x", -6.0)])
-    new = tokexp.extend(old, ["te", "et"] * 5, 2, exclude=[" t", " e", " te", " et"])
+    new = extend(old, ["te", "et"] * 5, 2, exclude=[" t", " e", " te", " et"])
     for each in new, tokexp.graft(old, unigram([("te", -1.0), ("et", -1.0)]), 2):
         assert sorted(new_tokens(old, each)) == ["et", "te"]
         assert len(set(each.spec.scores[len(old) :])) == 2

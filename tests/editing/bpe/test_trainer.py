@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokexp import TokenBatch
-from tokexp.editing.training.trainer import learn, learn_slowly
+from tokexp.editing.bpe.trainer import learn, learn_slowly
 
 TOKENS = ["a", "b", "c", "dd"]
 

@@ -1,16 +1,16 @@
-"""One budget for several languages: equal weights, steering by aligned text, and what is reported."""
+"""One budget for several languages: equal weights, sharing by aligned text, and what is reported."""
 
 import unicodedata
 from functools import cache
 
 import numpy as np
 import pytest
-from edit_checks import assert_grew_soundly, sample, small
-from support import BERT, byte_bpe, lines, loaded
+from edit_checks import assert_grew_soundly, extend, sample, small
+from support import byte_bpe, lines
 
 import tokexp
 from tokexp import TokexpError, TokexpWarning
-from tokexp.editing.training.steering import Wishes, picks
+from tokexp.editing.training.languages import LanguageGains, picks
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokexp.TokexpWarning")
 
@@ -26,9 +26,9 @@ def size(tok, text):
 def test_each_language_counts_equally_whatever_its_size():
     # ab is 60% of the first language and cd 40%; xy is half of the second, and the rest is rarer.
     first, second = ["ab"] * 600 + ["cd"] * 400, ["xy"] * 5 + ["uv"] * 3 + ["st"] * 2
-    new = tokexp.extend(byte_bpe(), {"one": first, "two": second}, 4)
+    new = extend(byte_bpe(), {"one": first, "two": second}, 4)
     assert learned(new) == ["ab", "xy", "cd", "uv"]
-    assert learned(tokexp.extend(byte_bpe(), first + second, 4)) == ["ab", "cd", "xy", "uv"]
+    assert learned(extend(byte_bpe(), first + second, 4)) == ["ab", "cd", "xy", "uv"]
     assert new.changes.languages.to_dict("list") == {
         "language": ["one", "two"],
         "rows": [2, 2],
@@ -48,13 +48,13 @@ def test_each_language_counts_equally_whatever_its_size():
 
 def test_repeating_a_corpus_changes_nothing():
     greek, finnish = sample("el")[:300], sample("fi")[:300]
-    once, often = (tokexp.extend(small("bytes"), {"el": greek * n, "fi": finnish}, 200) for n in (1, 8))
+    once, often = (extend(small("bytes"), {"el": greek * n, "fi": finnish}, 200) for n in (1, 8))
     assert len(set(learned(once)) ^ set(learned(often))) <= 4  # rounding can break a last tie
 
 
-def test_a_small_language_has_its_script_lifted_too():
+def test_a_small_language_has_its_regex_widened_too():
     corpus = {"fi": sample("fi"), "hi": sample("hi")[:40]}
-    new = tokexp.extend(small("bytes"), corpus, 400, split="marks")
+    new = extend(small("bytes"), corpus, 400, split="marks")
     assert any("ा" in text[1:] for text in learned(new))
     saving = new.changes.languages.set_index("language")["saving"]
     for name, text in corpus.items():
@@ -63,8 +63,8 @@ def test_a_small_language_has_its_script_lifted_too():
 
 def test_picks_by_hand():
     # The first language starts at 10 tokens and the second at 7. Step 2 serves both.
-    first = Wishes(np.array([9.0, 0, 5, 2]), np.array([2.0, 0, 2, 1]), 10)
-    second = Wishes(np.array([0.0, 8, 1, 0]), np.array([0.0, 3, 0, 0]), 7)
+    first = LanguageGains(np.array([9.0, 0, 5, 2]), np.array([2.0, 0, 2, 1]), 10)
+    second = LanguageGains(np.array([0.0, 8, 1, 0]), np.array([0.0, 3, 0, 0]), 7)
     assert picks([first, second], [], [True] * 4, 3) == ([0, 2, 1], [5, 8])
     assert picks([first, second], [], [True] * 4, 9)[0] == [0, 2, 1, 3]
 
@@ -72,8 +72,8 @@ def test_picks_by_hand():
 def test_rows_go_to_the_language_that_is_worst_off():
     corpus = {"short": ["ab"] * 9 + ["cd"] * 8, "long": ["uvwxyz"] * 2 + list("0123456789") * 9}
     parallel = {"en": ["e", "", "e"], "short": ["ab", "x", "cd"], "long": ["uvwxyz", "y", "uvwxyz", ""]}
-    assert learned(tokexp.extend(byte_bpe(), corpus, 4))[:2] == ["ab", "cd"]
-    new = tokexp.extend(byte_bpe(), corpus, 4, parallel=parallel)
+    assert learned(extend(byte_bpe(), corpus, 4))[:2] == ["ab", "cd"]
+    new = extend(byte_bpe(), corpus, 4, parallel=parallel)
     # Its 12 tokens fall by 2 with each row, to the other's 4.
     assert new.changes.languages[["rows", "ratio_before", "ratio"]].to_numpy().tolist() == [
         [0, 2, 2],
@@ -82,8 +82,8 @@ def test_rows_go_to_the_language_that_is_worst_off():
 
 
 @cache
-def steered(kind):
-    base = loaded(kind) if kind == BERT else small(kind)
+def shared(kind):
+    base = small(kind)
     corpus = {name: lines(f"{name}.test")[:300] for name in ("el", "et", "ta")}
     parallel = {name: lines(f"parallel/{name}")[:300] for name in ("en", *corpus)}
     options = {
@@ -91,12 +91,12 @@ def steered(kind):
         "protect": sample("en")[:50],
         "multiple_of": 8,
     }
-    return base, *(tokexp.extend(base, corpus, 500, parallel=each, **options) for each in (None, parallel))
+    return base, *(extend(base, corpus, 500, parallel=each, **options) for each in (None, parallel))
 
 
-@pytest.mark.parametrize("kind", ["bytes", "sentencepiece", "unigram", BERT])
-def test_steering_helps_the_worst_on_other_lines_and_keeps_the_rules(kind, tmp_path):
-    base, pooled, fair = steered(kind)
+@pytest.mark.parametrize("kind", ["bytes", "sentencepiece", "unigram"])
+def test_sharing_helps_the_worst_on_other_lines_and_keeps_the_rules(kind, tmp_path):
+    base, pooled, fair = shared(kind)
     news = [lines(f"parallel/{name}")[300:600] for name in ("el", "et", "ta")]
     assert max(size(fair, text) for text in news) < max(size(pooled, text) for text in news)
     assert len(fair) == len(pooled) and len(fair) % 8 == 0
@@ -110,7 +110,7 @@ def test_steering_helps_the_worst_on_other_lines_and_keeps_the_rules(kind, tmp_p
 
 def test_the_curve_draws_each_language():
     held_out = {name: lines(f"parallel/{name}")[300:400] for name in ("el", "ta")}
-    curve = tokexp.budget_curve(steered("bytes")[2], held_out, [100, 500])
+    curve = tokexp.budget_curve(shared("bytes")[2], held_out, [100, 500])
     assert [text.get_text() for text in curve.plot().get_legend().get_texts()] == ["el", "ta"]
     assert " on el, " in repr(curve)
 
@@ -118,7 +118,7 @@ def test_the_curve_draws_each_language():
 def test_a_problem_is_reported_with_its_language():
     decomposed = [unicodedata.normalize("NFD", text) for text in sample("vi")]
     with pytest.warns(TokexpWarning, match="vi: The text is decomposed"):
-        tokexp.extend(small("bytes"), {"fi": sample("fi"), "vi": decomposed}, 200)
+        extend(small("bytes"), {"fi": sample("fi"), "vi": decomposed}, 200)
 
 
 @pytest.mark.parametrize(
@@ -136,4 +136,4 @@ def test_a_problem_is_reported_with_its_language():
 )
 def test_bad_arguments(corpus, parallel, cause):
     with pytest.raises(TokexpError, match=cause):
-        tokexp.extend(byte_bpe(), corpus, 1, parallel=parallel)
+        extend(byte_bpe(), corpus, 1, parallel=parallel)

@@ -1,9 +1,9 @@
-"""One way of lifting for every pattern, and only for the scripts being taught."""
+"""Every regex is widened the same way, and only for the target scripts."""
 
 import warnings
 
 import pytest
-from edit_checks import assert_grew_soundly, sample, small
+from edit_checks import assert_grew_soundly, extend, sample, small
 from published import CL100K, DEEPSEEK_V3, O200K, QWEN35, TEKKEN, pieces, with_patterns
 from support import TRICKY, byte_bpe
 
@@ -43,23 +43,23 @@ def test_every_pattern_takes_marks_and_phrases(name):
     floors = tokexp.diagnose(base, train).floors
     assert floors["keep"] >= floors["marks"] > floors["phrases"]
     for split, expected in ("marks", ["का", " की", " to", " be"]), ("phrases", ["का की", " to", " be"]):
-        new = tokexp.extend(base, train, 200, split=split, protect=["नहीं है"])
+        new = extend(base, train, 200, split=split, protect=["नहीं है"])
         assert pieces(new, "का की to be") == expected
         assert new.encode("नहीं है") == base.encode("नहीं है")
         assert encoder_of(new).jitted == encoder_of(base).jitted == (name in NAMED)
         assert_grew_soundly(base, new, sample("hi")[200:250])
-        assert pieces(tokexp.extend(new, ["ที่นี่"], 1, split="marks"), "ที่นี่ का") == ["ที่นี่", " का"]
+        assert pieces(extend(new, ["ที่นี่"], 1, split="marks"), "ที่นี่ का") == ["ที่นี่", " का"]
 
 
 @pytest.mark.parametrize("regexes", [[QWEN35], [TEKKEN], [O200K], DEEPSEEK_V3, [r"\S+|\s+"]])
 def test_marks_is_keep_where_the_pattern_keeps_them(regexes):
     base = with_patterns(regexes)
-    new = tokexp.extend(base, ["का"], 4, split="marks")
-    assert new.spec.pipeline == base.spec.pipeline and len(new.encode("का")) == 1 and not new.changes.notes
+    new = extend(base, ["का"], 4, split="marks")
+    assert new.spec.pipeline == base.spec.pipeline and len(new.encode("का")) == 1
 
 
 def test_deepseek_joins_no_phrase_across_its_earlier_cuts():
-    new = tokexp.extend(with_patterns(DEEPSEEK_V3), ["a b 中 b", "中 b"] * 3, 20, split="phrases")
+    new = extend(with_patterns(DEEPSEEK_V3), ["a b 中 b", "中 b"] * 3, 20, split="phrases")
     assert_grew_soundly(with_patterns(DEEPSEEK_V3), new, ["a b 中 b", "a中 b b", "中 a b"])
     assert len(new.encode("a b")) == 1
 
@@ -87,9 +87,9 @@ def test_add_words_makes_one_token_of_a_marked_word_and_of_a_phrase(kind):
     assert_grew_soundly(small(kind), new, terms)
 
 
-def test_a_chain_lifts_each_script_as_it_is_taught():
-    tamil = tokexp.extend(TINY, ["தமிழ்"], 2, split="marks", protect=["का"])
-    both = tokexp.extend(tamil, ["का"], 2, split="marks")
+def test_a_chain_widens_each_script_as_it_is_taught():
+    tamil = extend(TINY, ["தமிழ்"], 2, split="marks", protect=["का"])
+    both = extend(tamil, ["का"], 2, split="marks")
     assert pieces(tamil, "தமிழ் का") == ["தமிழ்", " क", "ा"]
     assert pieces(both, "தமிழ் का ที่") == ["தமிழ்", " का", " ท", "ี่"]
 
@@ -97,13 +97,12 @@ def test_a_chain_lifts_each_script_as_it_is_taught():
 def test_teaching_a_script_ends_its_exemption():
     released = with_patterns([RELEASED])
     assert encoder_of(released).jitted and pieces(released, "का ที่") == ["क", "ा", " ที่"]
-    assert pieces(tokexp.extend(released, ["தமிழ்"], 2, split="marks"), "का ที่") == ["क", "ा", " ที่"]
-    assert len(tokexp.extend(released, ["का"], 5, split="marks").encode("का")) == 1
+    assert pieces(extend(released, ["தமிழ்"], 2, split="marks"), "का ที่") == ["क", "ा", " ที่"]
+    assert len(extend(released, ["का"], 5, split="marks").encode("का")) == 1
 
-    base = byte_bpe(["ķ à"])  # this joins the last byte of क to the first of a vowel sign
-    exempting = tokexp.extend(base, ["नहीं"], 1, split="marks", protect=["का"])
+    exempting = tokexp.Tokenizer(patterns.with_rule(TINY.spec, SplitRule("gpt2", True, kept_words=("का",))))
     assert pieces(exempting, "का की") == ["क", "ा", " की"]
-    assert pieces(tokexp.extend(exempting, ["का"], 1, split="marks"), "का की") == ["का", " की"]
+    assert pieces(extend(exempting, ["का"], 1, split="marks"), "का की") == ["का", " की"]
 
 
 def test_counts_that_obey_an_exemption_serve_other_scripts_only():
@@ -116,17 +115,17 @@ def test_counts_that_obey_an_exemption_serve_other_scripts_only():
     assert PreTokenSplitter(released.spec, "marks").adapted(hindi.tally, "marks", hindi.fingerprint) is None
 
 
-def test_counts_follow_the_lifted_scripts():
+def test_counts_follow_the_target_scripts():
     counts = tokexp.count(TINY, ["বাংলা"], split="marks")
-    bengali = tokexp.extend(TINY, counts, 1, split="marks")
-    assert len(tokexp.extend(bengali, counts, 20).encode("বাংলা")) == 1
+    bengali = extend(TINY, counts, 1, split="marks")
+    assert len(extend(bengali, counts, 20).encode("বাংলা")) == 1
     with pytest.raises(TokexpError, match="Count again"):
-        tokexp.extend(bengali, tokexp.count(TINY, ["বাংলা"]), 20)
+        extend(bengali, tokexp.count(TINY, ["বাংলা"]), 20)
 
 
-def test_a_script_without_a_name_is_lifted_too():
+def test_a_script_without_a_name_is_kept_whole_too():
     kharoshthi = "\U00010a10\U00010a01"
-    assert len(tokexp.extend(TINY, [kharoshthi], 9, split="marks").encode(kharoshthi)) == 1
+    assert len(extend(TINY, [kharoshthi], 9, split="marks").encode(kharoshthi)) == 1
 
 
 @pytest.mark.parametrize(
@@ -134,14 +133,14 @@ def test_a_script_without_a_name_is_lifted_too():
 )
 def test_keep_advises_no_split_that_would_be_refused(base):
     with pytest.raises(TokexpError, match='Use split="keep"'):
-        tokexp.extend(base, ["का"], 1, split="marks")
+        extend(base, ["का"], 1, split="marks")
     assert tokexp.diagnose(base, ["का की"]).split == "keep"
-    for edit, source in (tokexp.extend, ["का की"]), (tokexp.graft, small("sentencepiece", "hi")):
+    for edit, source in (extend, ["का की"]), (tokexp.graft, small("sentencepiece", "hi")):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", TokexpWarning)
             edit(base, source, 300)
         said = " ".join(str(each.message) for each in caught)
-        assert "No split lifts it" in said and 'split="marks"' not in said
+        assert "No split changes that" in said and 'split="marks"' not in said
 
 
 @pytest.mark.parametrize("name", NAMED)

@@ -15,7 +15,7 @@ words = st.text("abcé", min_size=1, max_size=16)
 
 
 def draft_of(merges=(), extra=(), forbidden=()):
-    return Draft(tokexp.load(byte_bpe(merges, extra)).spec, forbidden)
+    return Draft(tokexp.load(byte_bpe(merges, extra)).spec, forbidden.__contains__)
 
 
 @cache

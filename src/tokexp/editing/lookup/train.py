@@ -1,4 +1,4 @@
-"""Learning tokens against a fixed vocabulary: the missing characters, then the stretches that save most."""
+"""Learning tokens against a fixed vocabulary: the missing characters, then the substrings that save most."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -6,17 +6,13 @@ from itertools import islice
 
 import numpy as np
 
-from tokexp.counting.tally import Tally
 from tokexp.editing.core.append import append
-from tokexp.editing.core.protection import Protection
+from tokexp.editing.core.learning import Counted, Growth, Policy, Step, rounded_down
+from tokexp.editing.core.protection import Start
 from tokexp.editing.lookup import scores
-from tokexp.editing.lookup.lattice import Candidates, Lattice
+from tokexp.editing.lookup.lattice import Candidates, Lattice, additions, removals
 from tokexp.editing.lookup.lattice_kernel import ABSENT
-from tokexp.editing.lookup.selection import additions, removals
-from tokexp.editing.lookup.words import Guard, bounded
-from tokexp.editing.training.continuation import Growth
-from tokexp.editing.training.policy import Policy, rounded_down
-from tokexp.editing.training.trainer import LearnedMerge
+from tokexp.editing.lookup.words import ProtectedWords, bounded
 from tokexp.encoding.lookup import Model, is_too_long, model_of, symbols_of
 from tokexp.spec import Spec
 from tokexp.util.progress import progress
@@ -28,58 +24,61 @@ MAX_CHARACTERS = 2_000_000  # of distinct words, which bounds time and memory
 _CANDIDATES_PER_ROW, _FEWEST_CANDIDATES = 5, 20_000  # of each length
 
 
-def train(protection: Protection, tally: Tally, policy: Policy, n_rows: int, multiple_of: int) -> Growth:
-    """`protection.spec` with `n_rows` more tokens. With fewer to learn, its size stays a multiple."""
-    spec, judge, model = protection.spec, policy.judge(protection.spec), model_of(protection.spec)
-    words = dict(zip(tally.texts(), tally.weights.tolist(), strict=True))
+def learn(start: Start, counted: Counted, policy: Policy, n_rows: int, multiple_of: int) -> Growth:
+    """`start` with `n_rows` more tokens. If there are fewer, as many as keep its size a multiple."""
+    spec, allowed, model = start.spec, policy.allows(start), model_of(start.spec)
+    words = dict(zip(counted.pieces.texts(), counted.pieces.weights.tolist(), strict=True))
     middle, total = scores.middle_score(model), sum(words.values())
 
     def is_allowed(text: str) -> bool:
         token = spec.spell(text)  # WordPiece has no spelling for a lone space, or for a word that starts `##`
-        return bool(token) and spec.rules.unspell(token).decode() == text and judge(token)
+        return bool(token) and spec.rules.unspell(token).decode() == text and allowed(token)
 
-    def wish(seen: float) -> float:
+    def preferred(seen: float) -> float:
         return scores.by_frequency(middle, seen / total)
 
     missing = _missing_symbols(spec, model, words)
-    candidates = Candidates(
-        max(_CANDIDATES_PER_ROW * n_rows, _FEWEST_CANDIDATES), policy.max_length, policy.min_frequency
-    )
+    per_length = max(_CANDIDATES_PER_ROW * n_rows, _FEWEST_CANDIDATES)
+    whole_words = counted.phrases is not None and not spec.space_ends_words
+    candidates = Candidates(per_length, policy.max_length, policy.least, whole_words)
     lattice = Lattice(
         model, bounded(spec, words, MAX_CHARACTERS), missing, candidates, lambda _, seen: seen**DAMPING
     )
-    guard = Guard(model, protection, [*missing, *lattice.texts])
+    protected = ProtectedWords(model, start, [*missing, *lattice.texts])
 
-    learned: dict[str, tuple[float, LearnedMerge]] = {}  # by text, best first
+    learned: dict[str, tuple[float, Step]] = {}  # by text, best first
+    least = policy.least_for_symbols(spec)
     for text, seen in missing.items():
-        score, token = scores.settled(model, wish(seen)), spec.spell(text)
-        if seen >= policy.min_frequency and is_allowed(text) and guard.admits(text, score):
-            learned[text] = score, LearnedMerge(token, "", token, seen, 0)
+        score, token = scores.usable(model, preferred(seen)), spec.spell(text)
+        if seen >= least and is_allowed(text) and protected.admits(text, score):
+            learned[text] = score, Step(token, "", token, seen, 0)
     known = {*model.scores, *learned}
     for index, text in enumerate(lattice.texts):
         if text in learned:
             lattice.set(index, learned[text][0])
     before = lattice.total
 
-    given = scores.Given()
+    used = scores.UsedScores()
 
     def score_of(index: int) -> float:
-        score = scores.settled(model, wish(lattice.seen[index]), lattice.rival_score(index) + scores.MARGIN)
-        return given.untied(lattice.texts[index], score)
+        score = scores.usable(
+            model, preferred(lattice.seen[index]), lattice.rival_score(index) + scores.MARGIN
+        )
+        return used.unique(lattice.texts[index], score)
 
     def admits(index: int, score: float) -> bool:
         text = lattice.texts[index]
         is_spelled = spec.byte_fallback or known.issuperset(symbols_of(spec, text))
-        if is_admitted := is_spelled and is_allowed(text) and guard.admits(text, score):
-            given.add(text, score)
+        if is_admitted := is_spelled and is_allowed(text) and protected.admits(text, score):
+            used.add(text, score)
         return is_admitted
 
-    chosen = _chosen(lattice, n_rows - len(learned), policy.min_frequency, score_of, admits)
+    chosen = _chosen(lattice, n_rows - len(learned), policy.least, score_of, admits)
     uses = {index: lattice.tried(index, lattice.scores[index]).uses for index in chosen}
     # Taking them all out again ranks them: the last to go is the best.
     for index, score, gain in reversed(list(removals(lattice, dict.fromkeys(chosen, 0.0)))):
         token = spec.spell(lattice.texts[index])
-        learned[lattice.texts[index]] = score, LearnedMerge(token, "", token, uses[index], gain)
+        learned[lattice.texts[index]] = score, Step(token, "", token, uses[index], gain)
 
     kept = list(learned.values())[: rounded_down(spec, min(n_rows, len(learned)), multiple_of)]
     grown = append(spec, [step.token for _, step in kept], (), [score for score, _ in kept])
@@ -112,8 +111,8 @@ def _chosen(
 ) -> list[int]:
     """Leave at most `n_rows` new tokens in the lattice, all of them in use."""
     absent = np.flatnonzero(lattice.scores == ABSENT).tolist()
-    hopes = {index: lattice.worth[index] * (len(lattice.texts[index]) - 1) for index in absent}
-    added = additions(lattice, hopes, score_of, admits)
+    bounds = {index: lattice.worth[index] * (len(lattice.texts[index]) - 1) for index in absent}
+    added = additions(lattice, bounds, score_of, admits)
     chosen: list[int] = []
     with progress("Learning tokens", " tokens", added, total=n_rows) as bar:
         more = iter(bar)

@@ -6,35 +6,30 @@ be built by merges, no text is learned twice, and no other cut of it ever compet
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokexp.editing.training import trainer_kernel as kernel
-from tokexp.editing.training.pairs import count_pairs, join_pair
+from tokexp.editing.bpe import trainer_kernel as kernel
+from tokexp.editing.core.learning import Step
 from tokexp.encoding.batch import TokenBatch, spans
 from tokexp.errors import TokexpError
 
 MAX_SYMBOLS = 2**31 // 3  # the kernel indexes three occurrences for each with int32
 _BLOCK = 1 << 18
 
-
-class LearnedMerge(NamedTuple):
-    """One thing learned: a merge of two tokens, or a lone character, whose `right` is empty."""
-
-    left: str
-    right: str
-    token: str
-    seen: float  # how often it occurred in the corpus
-    gain: float  # the tokens that it is expected to save, which ranks it
+Token = TypeVar("Token")  # an id, or text
+Word = tuple[Token, ...]
+Pair = tuple[Token, Token]
 
 
 def learn(
     words: TokenBatch, weights: NDArray[np.float64], tokens: Sequence[str], allowed: Callable[[str], bool]
-) -> Iterator[LearnedMerge]:
-    """Merges, best first, until no pair is left. `tokens` spells the ids; `allowed` judges each result."""
+) -> Iterator[Step]:
+    """Merges, best first, until no pair is left. `tokens` spells the ids; `allowed` tests each result."""
     spelled = list(tokens)
     state = _first_state(words, weights, spelled)
     best = kernel.pop_best(state)
@@ -46,7 +41,7 @@ def learn(
         if not allowed(token):
             best = kernel.pop_best(state)
             continue
-        yield LearnedMerge(spelled[left], spelled[right], token, count, count)
+        yield Step(spelled[left], spelled[right], token, count, count)
         if room > len(state.pairs):
             state = _with_room(state, 2 * room)
         best = kernel.merge(state, index, len(spelled))
@@ -105,10 +100,27 @@ def _with_room(state: kernel.State, size: int) -> kernel.State:
     return state._replace(pairs=pairs, heap=heap)
 
 
+def count_pairs(words: Mapping[Word[Token], float]) -> dict[Pair[Token], float]:
+    """How often each two tokens are neighbours, given how often each word occurs."""
+    counts: dict[Pair[Token], float] = defaultdict(int)
+    for word, count in words.items():
+        for pair in pairwise(word):
+            counts[pair] += count
+    return dict(counts)
+
+
+def join_pair(word: Word[Token], pair: Pair[Token], token: Token) -> Word[Token]:
+    """The word with `token` wherever it has `pair`, from left to right."""
+    for at in range(len(word)):
+        if word[at : at + 2] == pair:
+            word = (*word[:at], token, *word[at + 2 :])
+    return word
+
+
 def learn_slowly(
     words: TokenBatch, weights: NDArray[np.float64], tokens: Sequence[str], allowed: Callable[[str], bool]
-) -> Iterator[LearnedMerge]:
-    """The plain twin of `learn`, which counts every pair afresh before each merge."""
+) -> Iterator[Step]:
+    """`learn` in plain Python, which counts every pair afresh before each merge."""
     spelled = list(tokens)
     counted: dict[tuple[int, ...], float] = defaultdict(float)
     for word, weight in zip(words, weights.tolist(), strict=True):
@@ -120,6 +132,6 @@ def learn_slowly(
         if not ranked:
             return
         left, right = best = min(ranked)[2]
-        yield LearnedMerge(spelled[left], spelled[right], results[best], counts[best], counts[best])
+        yield Step(spelled[left], spelled[right], results[best], counts[best], counts[best])
         counted = {join_pair(word, best, len(spelled)): weight for word, weight in counted.items()}
         spelled.append(results[best])

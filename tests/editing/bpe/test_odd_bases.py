@@ -2,7 +2,7 @@
 
 import pytest
 import tokenizers
-from edit_checks import assert_grew_soundly, outcomes, sample, small
+from edit_checks import assert_grew_soundly, extend, outcomes, sample, small
 from support import byte_bpe
 from tokenizers import pre_tokenizers
 
@@ -23,13 +23,13 @@ def test_training_skips_a_character_that_the_pre_tokenizer_cuts(tmp_path):
     base = falcon_style()
     counts = tokexp.Counts.load(tokexp.count(base, ["grün", "grün"]).save(tmp_path / "counts"))
     assert sorted(counts.table["pre_token"]) == ["gr", "n"]
-    assert list(outcomes(tokexp.extend(base, counts, 5))) == ["gr"]
+    assert list(outcomes(extend(base, counts, 5))) == ["gr"]
 
 
 def test_a_pre_tokenizer_that_cuts_characters_takes_every_edit():
     base, corpus, protected = falcon_style(), sample("bn")[:200], sample("de")[:200]
     for new in (
-        tokexp.extend(base, corpus, 50, protect=protected, scripts="Bengali"),
+        extend(base, corpus, 50, protect=protected, scripts="Bengali"),
         tokexp.graft(base, small("sentencepiece", "bn"), 50, protect=protected),
         tokexp.add_words(base, corpus[0].split(), protect=protected),
     ):
@@ -41,7 +41,7 @@ def test_a_pre_tokenizer_that_cuts_characters_takes_every_edit():
 def test_a_missing_byte_is_learned_and_not_merged_across():
     base = byte_bpe()
     base.model = tokenizers.models.BPE({"a": 0, "b": 1}, [])
-    new = tokexp.extend(base, ["axb"] * 3, 3)
+    new = extend(base, ["axb"] * 3, 3)
     assert outcomes(new)["x"] == ("added", "a byte that the base lacked")
     assert new.to_hf().tokenize("axb") == ["axb"]
     assert tokexp.with_budget(new, 1).to_hf().tokenize("axb") == ["a", "x", "b"]
@@ -51,7 +51,7 @@ def test_a_missing_byte_is_learned_and_not_merged_across():
 def test_no_merge_crosses_a_byte_that_must_stay_missing(options):
     base = byte_bpe()
     base.model = tokenizers.models.BPE({"a": 0, "b": 1}, [])
-    assert list(outcomes(tokexp.extend(base, ["axb", "axb", "bb"], 3, **options))) == ["bb"]
+    assert list(outcomes(extend(base, ["axb", "axb", "bb"], 3, **options))) == ["bb"]
 
 
 def test_sentencepiece_gets_no_piece_with_nul():
