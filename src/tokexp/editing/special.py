@@ -46,7 +46,7 @@ def add_special_tokens(
     spec, rows = (
         with_named_tokens(base.spec, listed, roles.values()) if special else _with_tags(base.spec, listed)
     )
-    spec = hf_rewrites.with_roles(_with_roles_in_template(spec, roles), roles)
+    spec = _with_roles(spec, roles)
     warnings = name_warnings(spec, [row.token for row in rows if row.action == "added"])
     arguments = {"names": [row.token for row in rows], "special": special} | (
         {"roles": roles} if roles else {}
@@ -69,9 +69,15 @@ def _with_tags(spec: Spec, names: Sequence[str]) -> tuple[Spec, tuple[Change, ..
     return spec, (*rows, *(Change("skipped", name, name, known[name], "a token already") for name in known))
 
 
-def _with_roles_in_template(spec: Spec, roles: Mapping[str, str]) -> Spec:
-    """Have the post-processor write each role's new token where it wrote the old one."""
+def _with_roles(spec: Spec, roles: Mapping[str, str]) -> Spec:
+    """Set the roles, and have the post-processor write each new token where it wrote the old one."""
     settings, ids = hf_config.settings(spec), {token.content: token.id for token in spec.added}
+    for role, twin in (
+        ("bos_token", "cls_token"),
+        ("eos_token", "sep_token"),
+    ):  # RoBERTa's class writes the twin
+        if role in roles and settings.get(twin) and settings.get(twin) == settings.get(role):
+            roles = {twin: roles[role], **roles}
     openers, closers = (
         {settings.get(role): roles[role] for role in pair if role in roles}
         for pair in (("cls_token", "bos_token"), ("sep_token", "eos_token"))
@@ -85,7 +91,7 @@ def _with_roles_in_template(spec: Spec, roles: Mapping[str, str]) -> Spec:
                 step = {**step, key: [name, ids[name]]}
         return _rewritten_template(step, openers, closers, ids) if "single" in step else step
 
-    processor = spec.pipeline.get("post_processor")
+    spec, processor = hf_rewrites.with_roles(spec, roles), spec.pipeline.get("post_processor")
     return hf_rewrites.with_stages(spec, post_processor=rewrite(processor)) if processor else spec
 
 

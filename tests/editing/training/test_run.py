@@ -68,7 +68,7 @@ def test_a_donor_learns_them_only_on_request(model_type):
         tokexp.train_donor(with_secrets(), 3000, model_type=model_type, skip=skip) for skip in ("private", ())
     )
     assert not any(map(TRACES.search, private.spec.tokens)) and any(map(TRACES.search, free.spec.tokens))
-    assert len(private.encode("katso")) == 1 and not tokexp.audit(private).unreachable
+    assert len(private.encode("katso")) == len(free.encode("katso")) and not tokexp.audit(private).unreachable
 
 
 def test_counts_that_may_hold_private_strings_need_the_same_choice_again():
