@@ -26,7 +26,7 @@ def test_a_diagnosis_worked_by_hand():
 @pytest.mark.parametrize("split", ["keep", "marks"])
 def test_an_endless_budget_reaches_the_floor(split):
     base, corpus = small("bytes"), sample("hi")[:200]
-    new = tokexp.extend(base, corpus, 10**6, split=split, skip=())
+    new = tokexp.extend(base, corpus, 10**6, split=split, skip=(), scripts=["Devanagari", "Latin"])
     assert len(new.encode_batch(corpus).ids) == tokexp.diagnose(base, corpus).floors[split]
 
 

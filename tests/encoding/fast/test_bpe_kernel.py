@@ -144,11 +144,11 @@ def test_kernels_stay_in_bounds():
         "encoding/fast",
         "encoding/test_pipelines.py",
         "test_trie.py",
-        "editing/test_trainer.py",
+        "editing/bpe/test_trainer.py",
         "counting/test_tally.py",
-        "editing/test_lookup.py::test_the_kernel_counts_as_its_plain_twin",
-        "editing/test_lookup.py::test_extend",
-        "editing/test_lookup.py::test_prune",
+        "editing/lookup/test_lookup.py::test_the_kernel_counts_as_its_plain_twin",
+        "editing/lookup/test_lookup.py::test_extend",
+        "editing/lookup/test_lookup.py::test_prune",
         "display/test_timing.py::test_speeds_runs_the_kernel_on_every_piece",
     ]
     files = [Path(__file__).parents[2] / name for name in files]
