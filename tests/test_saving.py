@@ -22,7 +22,7 @@ from format_checks import (
 from hypothesis import given
 from hypothesis import strategies as st
 from support import GPT2, ROBERTA, SMOLLM, T5, byte_bpe, hub_file, loaded
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import tokexp
 from tokexp import TokexpError, TokexpWarning, saving
@@ -108,6 +108,26 @@ def test_an_added_token_that_ignore_merges_finds_is_reported(token, tmp_path):
         tokexp.add_words(base, ["ab"]).save(tmp_path)
     assert 256 not in base.encode("zq1 zq1").ids
     assert 256 in AutoTokenizer.from_pretrained(tmp_path).encode("zq1 zq1")
+
+
+def test_beside_a_sentence_transformer_its_settings_stay(tmp_path):
+    sentence_transformers = pytest.importorskip("sentence_transformers")
+    name, text = "sentence-transformers/all-MiniLM-L6-v2", "the dose " * 200
+    model = sentence_transformers.SentenceTransformer(name, device="cpu")
+    model.tokenizer.truncation_side = "left"
+    expected, new = model.encode("first " + text), tokexp.add_words(name, ["metformin"])
+    tokexp.resize_embeddings(model[0].auto_model, name, new)
+    model.save(str(tmp_path))
+    again = sentence_transformers.SentenceTransformer(str(new.save(tmp_path, overwrite=True)), device="cpu")
+    assert (again.max_seq_length, again.tokenizer.tokenize("metformin")) == (256, ["metformin"])
+    assert again.encode("first " + text) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_plain_save_does_not_import_torch_and_checks_the_class_that_auto_tokenizer_picks(tmp_path):
+    code = "import sys, tokexp; tokexp.load(sys.argv[1]).save(sys.argv[2]); sys.exit('torch' in sys.modules)"
+    write(tmp_path, {"base.json": small_content()})
+    subprocess.run([sys.executable, "-c", code, tmp_path / "base.json", tmp_path / "out"], check=True)
+    assert type(AutoTokenizer.from_pretrained(tmp_path / "out")) is PreTrainedTokenizerFast
 
 
 def test_to_hf_gives_a_fresh_object_each_time(small):

@@ -69,6 +69,6 @@ def _templater(spec: Spec) -> tokenizers.Tokenizer:
         # The template is in no file, as DeBERTa's, or depends on options, as NLLB's. The class builds it.
         with suppress(TokexpError):  # a class that cannot load this tokenizer is not saved with it either
             settings = hf_config.class_settings(spec, own_class)
-            built = classes._built(spec, own_class, settings, hf_json.to_tokenizers(spec))
+            built = classes.build_class(spec, own_class, settings, hf_json.to_tokenizers(spec))
             templater.post_processor = built.backend_tokenizer.post_processor
     return templater

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tokexp.changes import Changes
 from tokexp.encoding.encoder import Encoder
@@ -12,14 +13,18 @@ from tokexp.errors import TokexpError, library_errors, warn
 from tokexp.formats import files, hf_config, hf_files, hf_json, manifest, model_config
 from tokexp.formats.folder import class_files, has_processor, loadable_files, tokenizer_files
 from tokexp.runtimes import classes, hf, runtimes_for
-from tokexp.runtimes.base import Difference, Trial
+from tokexp.runtimes.base import Difference, RuntimeCheck
 from tokexp.runtimes.probes import probe_texts
 from tokexp.spec import Spec
 from tokexp.util import atomic
 from tokexp.util.memory import gc_paused
 
+if TYPE_CHECKING:
+    import tokenizers
+    from transformers import PreTrainedTokenizerFast
 
-def to_hf(spec: Spec, encoder: Encoder) -> Any:
+
+def to_hf(spec: Spec, encoder: Encoder) -> "PreTrainedTokenizerFast":
     """A fast tokenizer: of the base's class where that gives the same ids, and else of the generic class."""
     backend, probe = hf_json.to_tokenizers(spec), cache(partial(probe_texts, spec, Changes()))
     choice = classes.choose(spec, lambda: backend, probe, {})
@@ -32,7 +37,9 @@ def to_hf(spec: Spec, encoder: Encoder) -> Any:
     return fast
 
 
-def _generic(spec: Spec, backend: Any, settings: Mapping[str, Any]) -> Any:
+def _generic(
+    spec: Spec, backend: "tokenizers.Tokenizer", settings: Mapping[str, Any]
+) -> "PreTrainedTokenizerFast":
     import transformers
 
     generic: Any = transformers.PreTrainedTokenizerFast
@@ -46,7 +53,7 @@ def _generic(spec: Spec, backend: Any, settings: Mapping[str, Any]) -> Any:
     options = {key: value for key, value in settings.items() if key not in unwanted}
     if "extra_special_tokens" in options:  # under that name, they would hide the additional special tokens
         options["model_specific_special_tokens"] = options.pop("extra_special_tokens")
-    with library_errors(f"transformers refuses the settings of {spec.name}. Mend its {hf_config.CONFIG}"):
+    with library_errors(f"transformers refuses the settings of {spec.name}. Fix its {hf_config.CONFIG}"):
         return generic(tokenizer_object=backend, **options)
 
 
@@ -73,30 +80,47 @@ def save(
                 f"{target} already holds a tokenizer ({', '.join(present)}). Choose another folder, or pass "
                 "overwrite=True to replace it; other files there stay as they are."
             )
-        trial = Trial(spec, encoder, recipe, probe_texts(spec, changes), staging, target / "config.json")
-        config = files.read_settings(trial.model_config)
+        config = files.read_settings(target / "config.json")
+        if problem := model_config.wrong_rows(spec, recipe, config, _model_tokenizer(target, config)):
+            raise TokexpError(f"{spec.name} was not saved beside the model in {target}. {problem}")
+        spec, texts = hf_config.with_model_settings(spec, target), probe_texts(spec, changes)
+        check = RuntimeCheck(spec, encoder, texts, staging, target / "config.json", is_saving=True)
         _write(staging, contents := _contents(spec))
-        choice = classes.choose(spec, partial(hf.reloaded, trial), lambda: trial.texts, config)
+        choice = classes.choose(spec, partial(hf.reloaded, check), lambda: check.texts, config)
         contents = contents | hf_files.contents(spec, choice.settings, target)
         _spare_other_files(target, contents, old)
         _write(staging, contents)
-        differences = check_folder(trial)
+        differences = check_folder(check)
         history, record = manifest.Loaded(spec, changes, recipe), [each._asdict() for each in differences]
         (staging / manifest.NAME).write_bytes(manifest.to_bytes(history, contents, record))
         # Where the tokenizer brings no chat template, the ones in a processor's folder are the processor's.
         keeps_templates = has_processor(target) and not choice.settings.get("chat_template")
         stale += [name for name in old if not (keeps_templates and name.endswith(".jinja"))]
         notes = [each.describe(spec.name) for each in differences] + ([choice.loss] if choice.loss else [])
-        notes += [note for runtime in runtimes_for(spec) for note in runtime.notes(trial)]
+        notes += [note for runtime in runtimes_for(spec) for note in runtime.notes(check)]
         notes += model_config.findings(spec, recipe, config)
     for note in notes:
         warn(note)
     return target
 
 
-def check_folder(trial: Trial) -> list[Difference]:
+def _model_tokenizer(folder: Path, config: Mapping[str, Any]) -> Spec | None:
+    """The tokenizer that came with the model in `folder`, if tokexp has changed neither."""
+    path = folder / "tokenizer.json"
+    if (
+        config
+        and path.is_file()
+        and not model_config.stamp_of(config)
+        and not (folder / manifest.NAME).exists()
+    ):
+        with suppress(TokexpError):
+            return hf_json.from_dict(files.parse_json(files.read_bytes(path), path), folder.name, path)
+    return None
+
+
+def check_folder(check: RuntimeCheck) -> list[Difference]:
     """Reload the files with each library, as they will load once they are in their folder."""
-    return [difference for runtime in runtimes_for(trial.spec) for difference in runtime.verify(trial)]
+    return [difference for runtime in runtimes_for(check.spec) for difference in runtime.verify(check)]
 
 
 def _contents(spec: Spec) -> dict[str, bytes]:

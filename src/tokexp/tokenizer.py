@@ -19,11 +19,13 @@ from tokexp.spec import LEFT, PRIORITY, RESULT, RIGHT, Spec
 from tokexp.util.forks import cached_property
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
     import sentencepiece
     import tiktoken
     import tokenizers
-    from transformers import PreTrainedTokenizerBase
+    from numpy.typing import NDArray
+    from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 # What `load` takes, and so does every function that takes a tokenizer.
 TokenizerLike: TypeAlias = (
@@ -112,7 +114,7 @@ class Tokenizer:
         messages: Iterable[Mapping[str, Any]],
         *,
         add_generation_prompt: bool = True,
-        **template_options: Any,
+        **template_options: object,
     ) -> list[int]:
         """The ids of a chat. Markers inside the messages stay text.
 
@@ -127,7 +129,7 @@ class Tokenizer:
         return chat.encode_chat(self._spec, self._encoder, messages, prompt, template_options)
 
     def chat_labels(
-        self, messages: Iterable[Mapping[str, Any]], **template_options: Any
+        self, messages: Iterable[Mapping[str, Any]], **template_options: object
     ) -> dict[str, list[int]]:
         """A whole chat as `input_ids`, with `labels` that are -100 outside the assistant's turns.
 
@@ -141,8 +143,8 @@ class Tokenizer:
 
     def model_inputs(
         self, texts: Sequence[str], pairs: Sequence[str] | None = None, *, allow_special: bool = False
-    ) -> dict[str, Any]:
-        """Padded `input_ids`, `attention_mask` and `position_ids`, with the template's special tokens."""
+    ) -> dict[str, NDArray[np.int64]]:
+        """The inputs that transformers gives a model for this tokenizer, as padded NumPy arrays."""
         from tokexp import model_inputs
 
         allow_special = true_or_false("allow_special", allow_special)
@@ -182,7 +184,7 @@ class Tokenizer:
             | {f"{name}_id": column for name, column in ids.items()}
         )
 
-    def to_hf(self) -> Any:
+    def to_hf(self) -> PreTrainedTokenizerFast:
         """A transformers fast tokenizer with the same ids."""
         from tokexp import saving
 
@@ -199,7 +201,7 @@ class Tokenizer:
     def _added_ids(self) -> dict[str, int]:
         return {token.content: token.id for token in self._spec.added}
 
-    def _known(self, token_id: Any) -> int:
+    def _known(self, token_id: int) -> int:
         try:
             index = operator.index(token_id)
         except TypeError:

@@ -79,7 +79,7 @@ def test_sentencepiece_and_a_stale_model_file(tmp_path):
     assert report.verdicts["tiktoken"] == "not applicable"
 
     new.to_hf().save_pretrained(tmp_path / "hf")
-    assert "one score" in row(check_deployment(tmp_path / "hf"), "llama.cpp")["reason"]
+    assert "tokenizer.json lacks" in row(check_deployment(tmp_path / "hf"), "llama.cpp")["reason"]
     (tmp_path / "hf" / "tokenizer.model").write_bytes(tokexp.formats.sentencepiece_model.to_bytes(base.spec))
     report = check_deployment(tmp_path / "hf", corpus=HINDI)
     assert (report.verdicts["sentencepiece"], report.verdicts["llama.cpp"]) == ("different", "different")

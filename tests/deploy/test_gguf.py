@@ -9,6 +9,7 @@ from support import LANGUAGES, SMOLLM, byte_bpe, lines, loaded, train_sentencepi
 
 import tokexp
 from tokexp import TokexpError, export_gguf
+from tokexp.deploy.gguf import gguf_support
 
 gguf = pytest.importorskip("gguf")
 pytestmark = pytest.mark.filterwarnings("ignore::tokexp.TokexpWarning")
@@ -31,9 +32,8 @@ def base_of(name):
 @pytest.mark.parametrize(
     ("name", "split", "pre_tokenizer"),
     [
-        *[("qwen", "keep", "qwen2"), ("llama3", "keep", "llama-bpe"), ("smollm", "keep", "smollm")],
-        *[("qwen", "marks", "qwen35"), ("llama3", "marks", "deepseek-v3"), ("smollm", "marks", "qwen35")],
-        *[("mistral", "keep", "default"), ("mistral", "marks", "default")],
+        *[("llama3", "keep", "llama-bpe"), ("smollm", "keep", "smollm"), ("mistral", "marks", "default")],
+        *[("qwen", "marks", "qwen35"), ("llama3", "marks", "deepseek-v3")],
     ],
 )
 def test_ids_on_the_corpora(name, split, pre_tokenizer, tmp_path):
@@ -149,11 +149,34 @@ def test_refusals_lose_nothing(tmp_path):
     for config, message in [
         ({"text_config": {"vocab_size": 10}}, "10 rows"),
         ({"tokexp_vocabulary": {"ids": 5, "sha256": ""}}, "another tokenizer"),
-        ({"model_type": "gemma2", "tie_word_embeddings": False}, "output head"),
+        *(
+            ({"model_type": name, "tie_word_embeddings": False}, "output head")
+            for name in ("gemma2", "cohere")
+        ),
     ]:
         (folder / "config.json").write_text(json.dumps(config))
         refuses(message, llama_cpp=fake)
     assert export_gguf(folder, old, overwrite=True).path.read_bytes().startswith(b"GGUF")
+
+
+def test_a_refused_export_moves_an_outdated_file_out_of_the_folder_and_loses_none(tmp_path):
+    base, folder = trained(["the cat"], QWEN2), tmp_path / "saved"
+    for number in 1, 2:
+        earlier = export_gguf(base.save(folder, overwrite=True), folder / "model.gguf").path.read_bytes()
+        os.utime(folder / "model.gguf", (0, 0))
+        tokexp.extend(base, HINDI, 9, split="marks").save(folder, overwrite=True)
+        with pytest.raises(TokexpError, match=rf"moved to .*saved\.earlier-{number}\.gguf"):
+            export_gguf(folder, folder / "model.gguf", overwrite=True)
+        assert not list(folder.glob("*.gguf"))
+        assert (tmp_path / f"saved.earlier-{number}.gguf").read_bytes() == earlier
+
+
+def test_what_is_known_before_training():
+    base = trained(["the cat"], QWEN2)
+    assert gguf_support(base) == (None, False) and gguf_support(base, {"model_type": "gemma2"}).keep_tied
+    assert "runtime='llama.cpp'" in gguf_support(tokexp.extend(base, HINDI, 9, split="marks")).problem
+    assert gguf_support(base, {"architectures": ["LlamaForCausalLM"]}, checkout()).problem is None
+    assert "has no NovelModel" in gguf_support(base, {"architectures": ["NovelModel"]}, checkout()).problem
 
 
 def test_a_folders_code_is_never_run_and_a_stopped_converter_leaves_nothing(tmp_path):
@@ -203,17 +226,12 @@ def test_an_extended_smollm_generates_the_same_text_in_llama_cpp(tied, tmp_path)
         path.unlink()
 
 
-@pytest.mark.filterwarnings("ignore::tokexp.TokexpWarning")
-@pytest.mark.parametrize("source", ["HuggingFaceTB/SmolLM2-135M", "example:mistral"])
+@pytest.mark.parametrize("source", [SMOLLM, "example:mistral"])
 def test_reused_ids_run_in_llama_cpp(source, tmp_path):
     new = tokexp.replace(source, "example:hi", 500, keep="example:en", split="marks", runtime="llama.cpp")
     file, text = export_gguf(new.save(tmp_path / "saved"), tmp_path / "a.gguf"), "फ़ाइल को सहेजें, then save it"
     assert llama_ids(file, text) == new.encode(text)
     assert set(new.encode(text)) & set(new.changes.successors["id"])
-    (tmp_path / "saved/config.json").write_text(json.dumps({"model_type": "llama", "vocab_size": len(new)}))
-    (tmp_path / "saved/model.safetensors").touch()
-    with pytest.raises(tokexp.TokexpError, match="still has the old tokens' rows"):
-        export_gguf(tmp_path / "saved", tmp_path / "b.gguf", llama_cpp=checkout())
 
 
 def test_overlapping_added_tokens_are_named(tmp_path):

@@ -69,6 +69,9 @@ def test_a_mismatch_names_its_first_token_and_context(monkeypatch):
         | {"context": "<i>bc", "ours": "bc", "theirs": "b", "our_id": 257, "their_id": ord("b")}
     ]
     assert result.table["match_rate"].iloc[-1] == 2 / 3
+    assert (
+        repr(result).split("\n")[0].endswith("differ from those of tokenizers (original) on 1 of 3 documents")
+    )
     assert "&lt;i&gt;bc" in result._repr_html_()
 
 
@@ -85,7 +88,7 @@ def test_a_mismatch_names_its_first_token_and_context(monkeypatch):
         (lambda tok: tok.add_tokens(["cd"]), "added tokens"),
     ],
 )
-def test_the_stage_at_fault(change, stage):
+def test_the_stage_that_differs(change, stage):
     theirs = byte_bpe(["b !"])
     ours = tokexp.load(theirs)
     change(theirs)

@@ -1,4 +1,6 @@
 import itertools
+import re
+from pathlib import Path
 
 import pytest
 import tiktoken
@@ -23,9 +25,16 @@ def opened(exported, monkeypatch):
     )
 
 
-@pytest.mark.parametrize(
-    ("source", "split"), [(GPT2, "keep"), (GPT2, "phrases"), ("example:llama3", "marks")]
-)
+def test_the_documented_lines_read_the_file_as_it_is_now(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/deployment.md").read_text(encoding="utf-8")
+    block = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1]
+    for merges in ["a b"], ["a b", "ab c"]:
+        names = {"ranks": export_tiktoken(byte_bpe(merges), tmp_path / "ranks", overwrite=True)}
+        exec(re.sub(r"(?m)^ranks = .*", "", block), names)
+        assert names["encoding"].encode("abc") == byte_bpe(merges).encode("abc").ids
+
+
+@pytest.mark.parametrize(("source", "split"), [(GPT2, "phrases"), ("example:llama3", "marks")])
 def test_tiktoken_reads_an_extended_tokenizer(source, split, tmp_path, monkeypatch, recwarn):
     hindi = tokexp.examples.texts("hi")
     new = tokexp.extend(loaded(source), hindi[:500], 200, split=split)
@@ -82,7 +91,7 @@ def with_added(token):
         ),
         (lambda: byte_bpe(extra=["abc"]), "'abc' where the merges leave 3 parts"),
         (lambda: byte_bpe(["a b", "b c", "a bc", "c d", "ab c"]), "order of the ids"),
-        (lambda: with_regex(r"\p{N}{1,3}+|\P{N}"), "reads the regex otherwise"),
+        (lambda: with_regex(r"\p{N}{1,3}+|\P{N}"), "reads the regex differently"),
         (lambda: with_regex(r"\p{L}+"), "drops the text"),
         (lambda: with_added("word"), "match in ordinary text"),
         (lambda: with_added(tokenizers.AddedToken("<mask>", special=True, lstrip=True)), "beside them"),

@@ -53,12 +53,12 @@ def use_port(monkeypatch, tmp_path):
         ("down", "Check the network"),
     ],
 )
-def test_a_refusal_names_the_id_and_the_way_out(use_port, name, cause):
+def test_a_refusal_names_the_id_and_what_to_do(use_port, name, cause):
     with serving(Hub, use_port), pytest.raises(tokexp.TokexpError, match=f"someone/{name}.*{cause}"):
         tokexp.load(f"someone/{name}")
 
 
-def repository(lists_files):
+def repository(lists_files, failing=None):
     """A stand-in whose branches `main` and `old` hold different vocabularies, in the folder `inner`."""
     commits = {"main": "a" * 40, "old": "b" * 40}
     contents = {"a" * 40: b"[UNK]\nnew\n", "b" * 40: b"[UNK]\nx\nold\n"}
@@ -73,6 +73,8 @@ def repository(lists_files):
             if body is None:
                 return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
             digest = hashlib.sha1(b"blob %d\0%s" % (len(body), body)).hexdigest()
+            if name == failing:
+                return self.answer(500, {})
             if verb == "resolve" and name == "inner/vocab.txt":
                 return self.answer(200, headers | {"ETag": f'"{digest}"'}, body)
             if verb == "resolve":
@@ -120,6 +122,28 @@ def test_revision_and_subfolder(use_port, lists_files):
             tokexp.load("someone/model", subfolder="inner", revision="gone")
         with pytest.raises(tokexp.TokexpError, match=r"someone/model.*subfolder"):
             tokexp.load("someone/model")
+
+
+@pytest.mark.parametrize("name", ["tokenizer_config.json", "chat_template.jinja"])
+def test_a_failure_on_a_settings_file_is_an_error(use_port, monkeypatch, name):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)  # between retries
+    with (
+        serving(repository(False, f"inner/{name}"), use_port),
+        pytest.raises(tokexp.TokexpError, match="fetched"),
+    ):
+        tokexp.load("someone/model", subfolder="inner")
+
+
+@pytest.mark.parametrize("lists_files", [True, False])
+def test_with_the_hub_down_only_a_whole_cache_loads(use_port, monkeypatch, tmp_path, lists_files):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    with serving(repository(lists_files), use_port):
+        tokexp.load("someone/model", subfolder="inner")
+    write(tmp_path / "models--someone--part", {"refs/main": "c" * 40})
+    write(tmp_path / "models--someone--part/snapshots" / ("c" * 40), {"tokenizer.json": small_content()})
+    assert tokexp.load("someone/model", subfolder="inner").encode("new") == [1]
+    with pytest.raises(tokexp.TokexpError, match="not whole in the Hugging Face cache"):
+        tokexp.load("someone/part")
 
 
 def test_revision_and_subfolder_of_local_sources(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,10 +15,12 @@ from format_checks import (
     contents_of,
     model_bytes,
     rank_text,
+    reported,
     small_content,
     small_ranks,
     write,
 )
+from support import XLMR, loaded
 from transformers import AutoTokenizer
 
 import tokexp
@@ -60,12 +63,59 @@ def rewrite(path, **changes):
 def test_a_saved_tokenizer_comes_back_whole_and_saves_the_same_bytes(tmp_path, origin, edit):
     tok = EDITS[edit](base_of(origin, tmp_path))
     again = tokexp.load(tok.save(tmp_path / "a"))
-    for name in {each.name for each in fields(tok.spec)} - {"pipeline", "config", "sentencepiece"}:
+    for name in {each.name for each in fields(tok.spec)} - {"name", "pipeline", "config", "sentencepiece"}:
         np.testing.assert_equal(getattr(again.spec, name), getattr(tok.spec, name), name)
-    assert (again.changes, again.recipe) == (tok.changes, tok.recipe)
+    assert [step["edit"] for step in again.recipe] == [step["edit"] for step in tok.recipe]
+    assert (again.spec.name, again.changes.id_map) == ("a", tok.changes.id_map)
     assert list(again.encode_batch(SHORT)) == list(tok.encode_batch(SHORT))
     assert again.decode(range(len(tok))) == tok.decode(range(len(tok)))
     assert contents_of(again.save(tmp_path / "b")) == contents_of(tmp_path / "a")
+
+
+PRIVATE_EDITS = {
+    "extend": lambda base, file: tokexp.extend(base, file, 5, exclude=[" Okonkwo"], protect=["Okonkwo 2010"]),
+    "languages": lambda base, file: tokexp.extend(base, {"Okonkwo": file, "el": ["καλή μέρα"] * 9}, 5),
+    "replace": lambda base, file: tokexp.replace(base, file, 1, keep=["the thing 12 é"]),
+    "prune": lambda base, file: tokexp.prune(tokexp.add_words(base, ["Okonkwo"]), file, 14),
+    "graft": lambda base, file: tokexp.graft(base, tokexp.train_donor(file, 12), 1),
+    "add_words": lambda base, file: tokexp.add_words(base, ["zebra", "Okonkwo, Ada"]),
+}
+
+
+@pytest.mark.parametrize("edit", PRIVATE_EDITS)
+def test_the_manifest_holds_no_text_file_name_hash_or_absent_token(tmp_path, edit):
+    """It is the same for a corpus under another name, whose documents differ only in unlearned text."""
+    manifests = []
+    for name, code in ("Okonkwo", "4"), ("Adichie", "7"):
+        corpus = "\n".join(["zebra quartz zebra"] * 30 + [code])
+        write(tmp_path, {f"{name}.json": small_content(), f"{name}.txt": corpus})
+        with reported():
+            tok = PRIVATE_EDITS[edit](tmp_path / f"{name}.json", tmp_path / f"{name}.txt")
+        manifests.append((tok.save(tmp_path / name) / "tokexp.json").read_text(encoding="utf-8"))
+    rows = json.loads(manifests[0])["changes"]["rows"]
+    assert all(tok.id_to_token(index) == token for _, token, _, index, _ in rows)
+    assert manifests[0] == manifests[1]
+    assert "Okonkwo" not in manifests[0] or any("Okonkwo" in row[1] for row in rows)
+
+
+def test_saving_an_old_folder_again_drops_what_it_leaked_and_keeps_its_budgets(tmp_path):
+    old = Path(__file__).parents[1] / "data/released/7538240/folder"
+    new = tokexp.load(old).save(tmp_path)
+    for leak in "zonk", "trained_on", "small-bytes", "protected documents":
+        assert [leak in (each / "tokexp.json").read_text(encoding="utf-8") for each in (old, new)] == [
+            True,
+            False,
+        ]
+    assert tokexp.with_budget(new, 4).spec.tokens == tokexp.with_budget(old, 4).spec.tokens
+
+
+def test_the_manifest_stays_small_after_pruning_200_000_tokens(tmp_path):
+    with reported():
+        tok = tokexp.prune(loaded(XLMR), tokexp.examples.sample("medical"), 200_000)
+        tok.save(tmp_path)
+    assert (tmp_path / "tokexp.json").stat().st_size < 1_000_000
+    again = tokexp.load(tmp_path)
+    assert (again.spec.name, again.changes.id_map) == (XLMR, tok.changes.id_map)
 
 
 def test_a_preset_comes_back_from_the_folder_or_its_tokenizer_json(glm):

@@ -19,7 +19,7 @@ from format_checks import (
     small_ranks,
     write,
 )
-from support import GPT2, ROBERTA, SMOLLM, T5, byte_bpe, hub_file, loaded
+from support import GPT2, ROBERTA, SMOLLM, T5, XLMR, byte_bpe, hub_file, loaded
 from transformers import AutoTokenizer, ByT5Tokenizer, PreTrainedTokenizerFast
 
 import tokexp
@@ -141,10 +141,42 @@ def test_a_t5_folder_without_tokenizer_json_has_the_ids_of_transformers(tmp_path
     assert fast("a <extra_id_3> b", "c")["input_ids"] == auto("a <extra_id_3> b", "c")["input_ids"]
 
 
-def test_a_model_whose_class_renumbers_its_pieces_warns(tmp_path):
-    write(tmp_path, {"sentencepiece.bpe.model": model_bytes(), "config.json": {"model_type": "xlm-roberta"}})
-    with pytest.warns(TokexpWarning, match="transformers numbers this model's pieces in another way"):
-        assert tokexp.load(tmp_path).token_to_id("<unk>") == 0
+def test_xlm_rs_model_file_has_sentencepieces_ids_alone_and_the_models_beside_its_config(tmp_path):
+    file = copied(XLMR, ["sentencepiece.bpe.model"], tmp_path) / "sentencepiece.bpe.model"
+    assert tokexp.load(file).encode("Hello") == [35377]
+    copied(XLMR, ["config.json"], tmp_path)
+    theirs = tokenizers.Tokenizer.from_file(hub_file(XLMR)).encode("Hello, wörld", add_special_tokens=False)
+    assert tokexp.load(file).encode("Hello, wörld") == theirs.ids
+    with pytest.raises(TokexpError, match="numbers its pieces differently"):
+        tokexp.load(file.rename(tmp_path / "other.model"))
+
+
+def test_wav2vec2_is_refused_by_name_as_a_folder_an_object_and_each_file(tmp_path):
+    vocab = {token: index for index, token in enumerate(["<pad>", "<s>", "</s>", "<unk>", "|", "E", "T"])}
+    files = {"vocab.json": vocab, "tokenizer_config.json": {}, "config.json": {"model_type": "wav2vec2"}}
+    write(tmp_path, files | {"preprocessor_config.json": {}})
+    for source in tmp_path, AutoTokenizer.from_pretrained(tmp_path), *tmp_path.iterdir():
+        with pytest.raises(TokexpError, match=r"not support Wav2Vec2CTCTokenizer.*tiktoken\.$"):
+            tokexp.load(source)
+    with pytest.raises(TokexpError, match="wav2vec2"):
+        tokexp.load(write(tmp_path / "alone", {"vocab.json": vocab}))
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        ("ByT5", {}),
+        ("Speech2Text", {"sentencepiece.bpe.model": None}),
+        ("BioGpt", {"vocab.json": {"a": 0, "b": 1, "ab": 2}, "merges.txt": "a b\n"}),
+        ("Esm", {"vocab.txt": "<unk>\nL\nA\n"}),
+    ],
+)
+def test_other_python_tokenizers_are_refused_by_name(tmp_path, name, files):
+    write(tmp_path, {file: content or model_bytes() for file, content in files.items()})
+    write(tmp_path, {"tokenizer_config.json": {"tokenizer_class": f"{name}Tokenizer"}})
+    for source in tmp_path, *tmp_path.iterdir():
+        with pytest.raises(TokexpError, match=f"not support {name}Tokenizer"):
+            tokexp.load(source)
 
 
 @pytest.mark.parametrize("name", ["tokenizer.model", "small.tiktoken"])

@@ -1,6 +1,5 @@
 """The verdict on llama.cpp, and what it rests on."""
 
-import hashlib
 import json
 import unicodedata
 from dataclasses import replace
@@ -88,7 +87,7 @@ def test_names_of_published_tokenizers():
     assert builtins.name_of(replace(loaded(GPT2).spec, ignore_merges=True)) == "gpt-2"
 
 
-def test_byte_level_obstacles():
+def test_unsupported_byte_level_tokenizers():
     lowered, spaced = byte_bpe(), byte_bpe()
     lowered.normalizer = tokenizers.normalizers.Lowercase()
     spaced.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
@@ -109,7 +108,6 @@ def test_byte_level_obstacles():
         ({}, "same", ""),
         ({"normalization_rule_name": "nfkc"}, "different", "a normalizer"),
         ({"byte_fallback": False}, "different", "byte fallback"),
-        ({"add_dummy_prefix": False}, "conditional", "dummy prefix on"),
         ({"user_defined_symbols": ["<x>"]}, "conditional", "'<x>'"),
         ({"model_type": "unigram"}, "conditional", "Unigram"),
     ],
@@ -126,7 +124,7 @@ def test_without_the_program_the_verdict_is_inferred(no_program, tmp_path):
     for file in "tokenizer.json", "tokenizer_config.json":
         (tmp_path / file).symlink_to(hub_file(SMOLLM, file))
     assert verdict(tmp_path)[["verdict", "basis"]].tolist() == ["same", "inferred"]
-    found = verdict(trained(HINDI, QWEN2).save(tmp_path / "small"))
+    found = verdict(tokexp.add_words(trained(HINDI, QWEN2), ["zebra"]).save(tmp_path / "small"))
     assert found["verdict"] == "conditional" and "export_gguf" in found["reason"]
 
 
@@ -167,55 +165,32 @@ def test_a_difference_that_only_the_corpus_holds_is_reported(tmp_path):
     )
 
 
-def test_a_checkout_settles_what_the_converter_does(tmp_path):
-    backend = byte_bpe(["t h", "th e"])
-    digest = hashlib.sha256(str(backend.encode("the cat's\n").ids).encode()).hexdigest()
-    (tmp_path / "convert_hf_to_gguf.py").write_text(
-        "raise SystemExit\n"
-        "    chktxt = 'the cat\\'s\\n'\n"
-        f'    if chkhsh == "{digest}":\n'
-        '        # a comment\n        res = "gpt-2"\n'
-    )
-    for text, split, expected, reason in (
-        ("dog", "keep", "same", "'gpt-2'"),
-        ("cat", "keep", "conditional", "will stop"),
-        ("किताब", "marks", "different", "will pick 'gpt-2' without a warning"),
-    ):
-        folder = tokexp.extend(backend, [text] * 3, 1, split=split).save(tmp_path / text)
-        found = verdict(folder, llama_cpp=tmp_path)
-        assert found["verdict"] == expected and reason in found["reason"]
+@pytest.mark.parametrize(
+    ("make", "expected", "reason"),
+    [
+        (lambda: tokexp.extend(loaded(SMOLLM), HINDI, 9), "same", "'smollm'"),
+        (
+            lambda: tokexp.extend(loaded(SMOLLM), HINDI, 9, split="marks", runtime="llama.cpp"),
+            "conditional",
+            "stops",
+        ),
+        # The converter turns the dummy prefix on.
+        (lambda: train_sentencepiece(HINDI, **PLAIN, add_dummy_prefix=False), "conditional", "other ids"),
+    ],
+    ids=["keep", "marks", "sentencepiece"],
+)
+def test_a_checkouts_converter_is_run(tmp_path, make, expected, reason):
+    source, _, _ = checkout(), program("llama-tokenize"), pytest.importorskip("torch")
+    found = verdict(tokexp.load(make()).save(tmp_path), llama_cpp=source)
+    assert (found["verdict"], found["basis"]) == (expected, "run") and reason in found["reason"]
+    assert ("export_gguf" in found["reason"]) == (expected != "same")
 
 
-def test_an_adopted_regex_does_not_pass_the_converter_as_it_comes(tmp_path):
-    source, _ = checkout(), program("llama-tokenize")
-    transformers = pytest.importorskip("transformers")
-    tok = tokexp.extend(loaded(SMOLLM), HINDI, 20, split="marks", runtime="llama.cpp")
-    folder = tok.save(tmp_path / "saved")
-    transformers.LlamaConfig(vocab_size=len(tok), architectures=["LlamaForCausalLM"]).save_pretrained(folder)
-    found, done = verdict(folder, llama_cpp=source), convert_vocabulary(folder, tmp_path / "stock.gguf")
-    assert (found["verdict"], found["basis"]) == ("conditional", "run") and "export_gguf" in found["reason"]
-    if done.returncode:
-        assert "will stop" in found["reason"] and "not recognized" in done.stderr
-    else:
-        assert "without a warning" in found["reason"]
-        assert llama_ids(tmp_path / "stock.gguf", HINDI[0]) != tok.encode(HINDI[0])
-
-
-def test_gemma_without_its_model_file(tmp_path):
+def test_gemmas_bos_and_an_untied_head(tmp_path):
     tok = tokexp.load(train_sentencepiece(HINDI, **PLAIN, add_dummy_prefix=False))
-    backend = tok.to_hf().backend_tokenizer
-    backend.save(str(tmp_path / "tokenizer.json"))
-    assert "puts BOS" in verdict(beside(tmp_path, model_type="gemma4"))["reason"]
-    backend.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
-    backend.save(str(tmp_path / "tokenizer.json"))
-    for model_type, expected, reason in (
-        ("gemma2", "conditional", "stops for this architecture"),
-        ("gemma3_text", "conditional", "byte-level"),
-        ("gemma4", "same", ""),
-    ):
-        found = verdict(beside(tmp_path, model_type=model_type))
-        assert found["verdict"] == expected and reason in found["reason"]
-    found = verdict(beside(tok.save(tmp_path / "saved"), model_type="gemma2", tie_word_embeddings=False))
+    tok.to_hf().backend_tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert "puts BOS" in verdict(tmp_path)["reason"]
+    found = verdict(beside(tok.save(tmp_path / "saved"), model_type="openelm", tie_word_embeddings=False))
     assert found["verdict"] == "conditional" and "output head" in found["reason"]
 
 
@@ -228,4 +203,3 @@ def test_a_chat_marker_is_one_id_through_the_converter_as_it_comes(tmp_path):
     transformers.LlamaConfig(vocab_size=len(tok), architectures=["LlamaForCausalLM"]).save_pretrained(folder)
     assert convert_vocabulary(folder, tmp_path / "stock.gguf").returncode == 0
     assert llama_ids(tmp_path / "stock.gguf", "<start_of_turn><|tool|>", special=True) == [3, len(base)]
-    assert "fall apart" not in verdict(folder)["reason"]

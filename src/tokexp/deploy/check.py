@@ -5,19 +5,21 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from tokexp.deploy.probing import probe_texts
+from tokexp.corpus import CorpusLike, chunks, documents
 from tokexp.errors import TokexpError
 from tokexp.formats import files, hf_json, hub, model_config
 from tokexp.formats.sentencepiece_gaps import Gaps
-from tokexp.runtimes import runtimes_for
-from tokexp.runtimes.base import Trial, Verdict
+from tokexp.runtimes import probes, runtimes_for
+from tokexp.runtimes.base import RuntimeCheck, Verdict
+from tokexp.runtimes.llama_cpp import converter
 from tokexp.tokenizer import Tokenizer, encoder_of, load
 from tokexp.util import atomic
 from tokexp.util.report import Report
+
+_CORPUS_CHARS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +54,7 @@ def check_deployment(
     folder: str | os.PathLike[str],
     *,
     model: str | os.PathLike[str] | None = None,
-    corpus: Any = None,
+    corpus: CorpusLike | None = None,
     llama_cpp: str | os.PathLike[str] | None = None,
 ) -> Deployment:
     """Say whether tokenizers, AutoTokenizer, sentencepiece, tiktoken and llama.cpp give a folder's ids.
@@ -60,31 +62,45 @@ def check_deployment(
     - `model`: the Hub id, folder or config.json of the model that the tokenizer will lie beside, which can
       change what AutoTokenizer does. By default it is the folder's own config.json.
     - `corpus`: text to compare on, besides the built-in probe; its first two million characters are read.
-    - `llama_cpp`: a checkout of llama.cpp, to learn whether its converter recognises the tokenizer.
+    - `llama_cpp`: a checkout of llama.cpp, whose converter is then run on the vocabulary.
 
     The report's `notes` say where that config.json disagrees with the tokenizer on size or special ids, and
     where a runtime would drop the model's untied head. Nothing in the folder changes.
 
-    For example:
-
         print(tokexp.check_deployment("outputs/hindi"))
     """
-    path = atomic.as_path(folder, "folder")
-    if not path.is_dir():
-        raise TokexpError(f"{path} is not a folder. Give the folder that a tokenizer was saved to.")
-    checkout = None if llama_cpp is None else atomic.as_path(llama_cpp, "llama_cpp")
+    path, checkout = saved_folder(folder), converter.checkout_path(llama_cpp)
     config_file = path / "config.json" if model is None else _config_file(model)
     config, tok = files.read_settings(config_file), load(path)
     texts = probe_texts(tok, corpus)
     if tok.spec.sentencepiece is not None:
         texts += Gaps(tok.spec, hf_json.to_tokenizers(tok.spec)).probes()
-    trial = Trial(tok.spec, encoder_of(tok), tok.recipe, texts, path, config_file, checkout)
-    verdicts = [(runtime.name, *runtime.verdict(trial)) for runtime in runtimes_for(trial.spec)]
-    table = pd.DataFrame(verdicts, columns=["runtime", *Verdict._fields])
-    return Deployment(tok.spec.name, table, tuple(_model_notes(tok, config)))
+    check = RuntimeCheck(
+        tok.spec, encoder_of(tok), texts, path, config_file, checkout, is_edited=bool(tok.recipe)
+    )
+    verdicts = [(runtime.name, *runtime.verdict(check)) for runtime in runtimes_for(check.spec)]
+    notes = model_config.findings(tok.spec, tok.recipe, config)
+    if not config:
+        notes = ["The folder has no config.json. A model's can change what AutoTokenizer does: pass model=."]
+    return Deployment(
+        tok.spec.name, pd.DataFrame(verdicts, columns=["runtime", *Verdict._fields]), tuple(notes)
+    )
 
 
-def _config_file(model: Any) -> Path:
+def saved_folder(folder: object) -> Path:
+    """Check the argument `folder`."""
+    if not os.path.isdir(path := atomic.as_path(folder, "folder")):
+        raise TokexpError(f"{path} is not a folder. Give the folder that a tokenizer was saved to.")
+    return path
+
+
+def probe_texts(tok: Tokenizer, corpus: CorpusLike | None = None) -> list[str]:
+    """The texts that `save` checks (hard strings, old and new tokens), and the start of `corpus`."""
+    given = [] if corpus is None else next(chunks(documents(corpus), _CORPUS_CHARS))
+    return probes.probe_texts(tok.spec, tok.changes) + given
+
+
+def _config_file(model: str | os.PathLike[str]) -> Path:
     path = atomic.as_path(model, "model")
     if not path.exists() and isinstance(model, str):
         path = hub.download(model, ["config.json"])
@@ -92,9 +108,3 @@ def _config_file(model: Any) -> Path:
     if not path.is_file():
         raise TokexpError(f"model={os.fspath(model)!r} has no config.json. Give a model's Hub id or folder.")
     return path
-
-
-def _model_notes(tok: Tokenizer, config: dict[str, Any]) -> list[str]:
-    if not config:
-        return ["The folder has no config.json. A model's can change what AutoTokenizer does: pass model=."]
-    return model_config.findings(tok.spec, tok.recipe, config)

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
-from tokexp.deploy.probing import probe_texts
-from tokexp.errors import TokexpError, require, true_or_false, warn
+from tokexp.deploy.check import probe_texts, saved_folder
+from tokexp.errors import TokexpError, require, warn
 from tokexp.formats import files, gguf_vocabulary, model_config
-from tokexp.runtimes.base import Trial
+from tokexp.runtimes.base import RuntimeCheck
 from tokexp.runtimes.llama_cpp import builtins, converter, program, with_scores
-from tokexp.tokenizer import Tokenizer, encoder_of, load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, encoder_of, load
 from tokexp.util import atomic
 from tokexp.util.report import Report
-
-_RECHECKED_TEXTS = 500
-_REFUSED = "No GGUF file was written, because"
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,6 +42,28 @@ class GGUFFile(Report):
         return f"{self.path.name}: {content}, with the pre-tokenizer {self.pre_tokenizer!r}, {check}"
 
 
+class GGUFSupport(NamedTuple):
+    problem: str | None  # why `export_gguf` would refuse
+    keep_tied: bool  # llama.cpp would drop an untied output head
+
+
+def gguf_support(
+    tok: TokenizerLike,
+    config: model_config.Config | None = None,
+    llama_cpp: str | os.PathLike[str] | None = None,
+) -> GGUFSupport:
+    """What is known of an export before any training. Nothing is run, and the model need not be resized."""
+    config, architectures = config or {}, (config or {}).get("architectures") or ()
+    try:
+        require("gguf", "gguf")
+        problem, checkout = builtins.unsupported_reason(load(tok).spec), converter.checkout_path(llama_cpp)
+    except TokexpError as error:
+        problem, checkout = str(error), None
+    if not problem and checkout and architectures and not converter.knows(checkout, architectures[0]):
+        problem = f"The {converter.SCRIPT} in {checkout} has no {architectures[0]}. Try a newer checkout."
+    return GGUFSupport(problem, model_config.needs_tied_head(config))
+
+
 def export_gguf(
     folder: str | os.PathLike[str],
     path: str | os.PathLike[str],
@@ -61,29 +82,45 @@ def export_gguf(
 
         tokexp.export_gguf("outputs/greek", "greek.gguf", llama_cpp="~/llama.cpp")
     """
-    source, target = atomic.as_path(folder, "folder"), atomic.as_path(path, "path")
-    checkout = None if llama_cpp is None else atomic.as_path(llama_cpp, "llama_cpp")
-    _check_paths(source, target, checkout, true_or_false("overwrite", overwrite))
+    source, target = saved_folder(folder), atomic.output_file(path, overwrite, "model.gguf")
+    checkout = converter.checkout_path(llama_cpp)
+    is_inside = target.exists() and target.parent.samefile(source)
+    if is_inside and target.suffix != ".gguf":
+        raise TokexpError(f"{target} is one of the files to convert. Choose a name that ends in .gguf.")
     require("gguf", "gguf")
     tok = load(source)
-    trial = Trial(tok.spec, encoder_of(tok), tok.recipe, probe_texts(tok), source, source / "config.json")
-    trial = replace(trial, spec=with_scores(trial))
-    spec, name = trial.spec, builtins.nearest_name(trial.spec)
-    if (obstacle := builtins.unsupported_reason(spec)) or name is None:
-        raise TokexpError(f"No GGUF file was written for {spec.name}. {obstacle}")
-    if checkout is not None:
-        _check_model(tok, source)
-    encoding, settings = gguf_vocabulary.encoding_fields(spec, name), gguf_vocabulary.setting_fields(spec)
-    run = _compared(trial, encoding) if program.is_installed() else None
+    try:
+        return _export(tok, source, target, checkout)
+    except TokexpError as error:
+        stale = _handle_stale(source, target, is_inside)
+        raise TokexpError(f"GGUF export of {tok.spec.name} failed. {error}{stale}") from error
 
+
+def _export(tok: Tokenizer, folder: Path, target: Path, checkout: Path | None) -> GGUFFile:
+    check = RuntimeCheck(tok.spec, encoder_of(tok), probe_texts(tok), folder, folder / "config.json")
+    check = replace(check, spec=with_scores(check))
+    spec, name = check.spec, builtins.nearest_name(check.spec)
+    if (reason := builtins.unsupported_reason(spec)) or name is None:
+        raise TokexpError(reason)
+    _check_model(tok, folder, checkout is not None)
+    encoding, settings = gguf_vocabulary.encoding_fields(spec, name), gguf_vocabulary.setting_fields(spec)
+    run = program.compare(check, encoding) if program.is_installed() else None
+    if run and run.problem:
+        raise TokexpError(
+            f"llama.cpp tokenizes it differently. {run.problem} Edit the base again without the tokens in "
+            "that text, or use another runtime."
+        )
     with atomic.staged_files(target.parent) as staging:
         staged = staging / "model.gguf"  # The converter would fill in any braces in the user's name.
         if checkout is None:
             gguf_vocabulary.write(staged, settings | encoding)
         else:
-            converter.convert(checkout, source, staged, encoding, settings)
-            if run:
-                _check_converted(trial, staged, run.agreed)
+            converter.convert(checkout, folder, staged, encoding, settings)
+            if run and not program.gives_same_ids(check, staged):
+                raise TokexpError(
+                    "The converted model gives other ids than its vocabulary alone. llama.cpp has rules of "
+                    "its own for some names, such as 'phi-3', so try the folder under another name."
+                )
         staged.rename(staging / target.name)
 
     notes = [caveat.sentence for caveat in program.caveats(spec)]
@@ -95,67 +132,32 @@ def export_gguf(
     return GGUFFile(target, name, checkout is not None, "run" if run else "inferred", tuple(notes))
 
 
-def _check_paths(source: Path, target: Path, checkout: Path | None, overwrite: bool) -> None:
-    with files.reading(source):
-        if not source.is_dir():
-            raise TokexpError(f"{source} is not a folder. Give the folder that a tokenizer was saved to.")
-    if os.path.isdir(target):
-        raise TokexpError(f"{target} is a folder. Name a file, such as {target / 'model.gguf'}.")
-    if os.path.lexists(target) and not overwrite:
-        raise TokexpError(f"{target} exists. Choose another name, or pass overwrite=True to replace it.")
-    if os.path.lexists(target) and target.suffix != ".gguf" and target.parent.samefile(source):
-        raise TokexpError(f"{target} is one of the files to convert. Choose a name that ends in .gguf.")
-    if checkout is not None and not os.path.isfile(checkout / converter.SCRIPT):
-        raise TokexpError(
-            f"llama_cpp={str(checkout)!r} has no {converter.SCRIPT}. Give the top folder of a llama.cpp "
-            "checkout, or leave it out to write the vocabulary alone."
-        )
-
-
-def _check_model(tok: Tokenizer, folder: Path) -> None:
-    config = converter.text_config(folder / "config.json")
+def _check_model(tok: Tokenizer, folder: Path, with_weights: bool) -> None:
+    config = files.read_settings(folder / "config.json")
+    if problem := model_config.wrong_rows(tok.spec, tok.recipe, config):
+        raise TokexpError(problem)
+    if not with_weights:
+        return
     if not config or not files.matching(folder, "*.safetensors"):
         raise TokexpError(
-            f"{_REFUSED} {folder} has no model as config.json and safetensors (tokexp unpickles no weights). "
-            "Save one there with save_pretrained, or leave llama_cpp out to write the vocabulary alone."
+            f"{folder} has no model as config.json and safetensors (tokexp unpickles no weights). Save one "
+            "there with save_pretrained, or leave llama_cpp out to write the vocabulary alone."
         )
-    spec, recipe = tok.spec, tok.recipe
-    if problem := (
-        model_config.wrong_rows(spec, recipe, config)
-        or model_config.missing_rows(spec, config)
-        or model_config.dropped_head(config)
-    ):
-        raise TokexpError(f"{_REFUSED} {problem}")
+    if problem := model_config.missing_rows(tok.spec, config) or model_config.dropped_head(config):
+        raise TokexpError(problem)
+    if doubt := model_config.spare_rows(tok.spec, tok.recipe, config):
+        warn(doubt)
 
 
-def _compared(trial: Trial, encoding: dict[str, Any]) -> program.Comparison:
-    try:
-        run = program.compare(trial, encoding)
-    except TokexpError as error:
-        raise TokexpError(
-            f"{_REFUSED} {error} Install llama.cpp's build {builtins.BUILD} or a newer one, or take the "
-            "program off the PATH to export without the check."
-        ) from error
-    if run.fault:
-        raise TokexpError(
-            f"{_REFUSED} llama.cpp cuts {trial.spec.name} otherwise. {run.fault} Edit the base again without "
-            "the tokens in that text, or use another runtime."
-        )
-    return run
-
-
-def _check_converted(trial: Trial, file: Path, texts: list[str]) -> None:
-    """The vocabulary is ours, but llama.cpp also reads rules off the model's architecture and name."""
-    text = "\n".join(texts[:: len(texts) // _RECHECKED_TEXTS + 1])
-    try:
-        found = program.tokenize(file, text)
-    except TokexpError as error:
-        raise TokexpError(
-            f"{_REFUSED} {error} Use a checkout and a {program.PROGRAM} of the same age, or take the program "
-            "off the PATH to export without the check."
-        ) from error
-    if found != trial.encoder.encode(text):
-        raise TokexpError(
-            f"{_REFUSED} the converted model gives other ids than its vocabulary alone. llama.cpp has rules "
-            "of its own for some names, such as 'phi-3', so try the folder under another name."
-        )
+def _handle_stale(folder: Path, target: Path, is_inside: bool) -> str:
+    """An export from before the folder was saved must not pass for its own. Returns a sentence on it."""
+    with suppress(OSError, TokexpError):
+        saved = [*files.matching(folder, "tokenizer.*"), *files.matching(folder, "*.safetensors")]
+        newest = max(map(os.path.getmtime, saved), default=0)
+        if files.starts_with(target, b"GGUF") and os.path.getmtime(target) < newest:
+            if not is_inside:
+                return f" {target} is an earlier export, older than the files in {folder}."
+            names = (Path(f"{folder.resolve()}.earlier-{number}.gguf") for number in count(1))
+            moved = target.rename(next(name for name in names if not os.path.lexists(name)))
+            return f" The earlier {target.name} is older than the files beside it, and was moved to {moved}."
+    return ""

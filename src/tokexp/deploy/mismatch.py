@@ -1,17 +1,68 @@
-"""Where two encodings of one text part ways, and which stage is at fault."""
+"""A tokenizer's original files in their own libraries, and the stage at which such a library differs."""
 
+import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import zip_longest
+from pathlib import Path
 from typing import NamedTuple
 
 from tokexp.encoding import stages
+from tokexp.errors import TokexpError
+from tokexp.formats import example_files, files, hub
+from tokexp.runtimes import RUNTIMES, live
 from tokexp.runtimes.base import Library
 from tokexp.spec import SPACE, USER_DEFINED, Spec
 from tokexp.tokenizer import Tokenizer, encoder_of
 from tokexp.util.forks import cached_property
 
 _CONTEXT_TOKENS = 6
+_FILE_NAMES = ["tokenizer.json", "*.model", "tokenizer.model.v*", "*.tiktoken", "tekken*.json"]
+
+
+def originals(source: object, spec: Spec) -> list[Library]:
+    """A live object, or every tokenizer file of a path, Hub id or example, each in its own library.
+
+    A rank file holds no regex, so unless it is an example's it runs with that of `spec`.
+    """
+    if (library := live(source)) is not None:
+        return [library]
+    if not isinstance(source, str | os.PathLike):
+        raise TokexpError(
+            "against must be a path, a Hub id, an example or a live object of tokenizers, transformers, "
+            f"sentencepiece or tiktoken, not {source!r:.80}. For a tokexp tokenizer, pass its to_hf()."
+        )
+    name = os.fspath(source)
+    if name.startswith("example:"):
+        return [_open(example_files.tokenizer_file(name), example_files.read(name))]
+    found = [_open(path, spec) for path in _files_of(name)]
+    if not found:
+        raise TokexpError(
+            f"{name} has no tokenizer.json, SentencePiece model or rank file. "
+            "Load it with its own library, and pass that object as against."
+        )
+    return found
+
+
+def _files_of(name: str) -> Iterator[Path]:
+    path = Path(os.path.expanduser(name))
+    if not os.path.exists(path):
+        path = hub.download(name, _FILE_NAMES)
+    if path.is_dir():
+        for pattern in _FILE_NAMES:
+            yield from sorted(path.glob(pattern))
+    elif path.name not in ("vocab.json", "merges.txt", "vocab.txt"):  # no library runs these alone
+        yield path
+
+
+def _open(path: Path, spec: Spec) -> Library:
+    data = files.read_bytes(path)
+    for runtime in RUNTIMES:
+        if (library := runtime.opened(path, data, spec)) is not None:
+            return library
+    raise TokexpError(
+        f"{path} is not a tokenizer.json, a SentencePiece model or a rank file. Leave it out of against."
+    )
 
 
 class Mismatch(NamedTuple):
@@ -50,7 +101,7 @@ class MismatchFinder:
         return {*spec.added_by_id, *spec.ids_of_type(USER_DEFINED)}
 
     def _stage(self, text: str, ours: list[int], theirs: list[int]) -> str:
-        """The library's model is given our pre-tokens. If it then agrees, the fault lies before it."""
+        """The library's model is given our pre-tokens. If it then agrees, the cause lies before it."""
         spec, library = self._tok.spec, self._library
         unknown = {spec.unk_id}  # it may be listed as added, but it comes from the model
         if _only(ours, self._added_ids, unknown) != _only(theirs, library.added_ids, unknown):

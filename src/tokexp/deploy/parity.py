@@ -13,15 +13,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from tokexp.corpus import chunks, documents
-from tokexp.deploy.mismatch import Mismatch, MismatchFinder
-from tokexp.deploy.originals import originals
+from tokexp.corpus import CorpusLike, chunks, documents
+from tokexp.deploy.mismatch import Mismatch, MismatchFinder, originals
 from tokexp.encoding.batch import TokenBatch, changed_documents
 from tokexp.encoding.encoder import Encoder
-from tokexp.errors import TokexpError, whole_number
+from tokexp.errors import TokexpError, plural, whole_number
 from tokexp.runtimes import runtimes_for
 from tokexp.runtimes.base import Library
-from tokexp.tokenizer import Tokenizer, load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 from tokexp.util import html, statistics
 from tokexp.util.memory import gc_paused
 from tokexp.util.progress import progress
@@ -73,19 +72,21 @@ class Parity(Report):
         return ax
 
     def _headline(self) -> str:
-        total = self.table["documents"].max()
+        total = plural(self.table["documents"].max(), "document")
         if self.exact:
             libraries = ", ".join(self.table["library"].unique())
-            return f"{self.name}: the same ids as {libraries} on all {total:,} documents"
-        return f"{self.name}: ids differ on {self.mismatches['document'].nunique():,} of {total:,} documents"
+            return f"{self.name}: the same ids as {libraries} on all {total}"
+        rows = self.table[self.table["mismatches"] > 0].itertuples()
+        differing = ", and ".join(f"{row.library} ({row.source}) on {row.mismatches:,}" for row in rows)
+        return f"For {self.name}, tokexp's ids differ from those of {differing} of {total}"
 
     def _notes(self) -> list[str]:
-        faults = self.mismatches.groupby(["library", "source", "stage"], sort=False).size()
+        stages = self.mismatches.groupby(["library", "source", "stage"], sort=False).size()
         notes = [
-            f"{library} ({source}) differs on {count:,}; the stage at fault: {stage}."
-            for library, source, stage, count in faults.reset_index().itertuples(index=False)
+            f"{library} ({source}) differs on {count:,}, at the stage {stage!r}."
+            for library, source, stage, count in stages.reset_index().itertuples(index=False)
         ]
-        if ("tiktoken", "export", "model") in faults.index:
+        if ("tiktoken", "export", "model") in stages.index:
             notes.append(
                 "tiktoken joins any two tokens that spell a third, lowest id first, where a merge list joins "
                 "only its own pairs, in its own order. Use tokenizer.json rather than a rank file."
@@ -120,16 +121,22 @@ class Parity(Report):
 class _Check:
     library: Library
     source: str
-    examiner: MismatchFinder
+    finder: MismatchFinder
     mismatches: dict[int, Mismatch] = field(default_factory=dict)  # by document
 
     def run(self, texts: list[str], ours: TokenBatch, first: int) -> None:
         theirs = self.library.encode_batch(texts)
         for at in np.flatnonzero(changed_documents(ours, theirs)).tolist():
-            self.mismatches[first + at] = self.examiner.explain(texts[at], ours[at], theirs[at])
+            self.mismatches[first + at] = self.finder.explain(texts[at], ours[at], theirs[at])
 
 
-def parity(tok: Any, corpus: Any, *, against: Any = None, repeats: int = 5) -> Parity:
+def parity(
+    tok: TokenizerLike,
+    corpus: CorpusLike,
+    *,
+    against: TokenizerLike | Sequence[TokenizerLike] | None = None,
+    repeats: int = 5,
+) -> Parity:
     """Check a tokenizer's ids against the real tokenizers, sentencepiece and tiktoken, where each applies.
 
     Each library runs what tokexp would export to it, which checks the encoder and the export. To check the
@@ -168,7 +175,7 @@ def parity(tok: Any, corpus: Any, *, against: Any = None, repeats: int = 5) -> P
     return Parity(name, pd.DataFrame(rows), mismatches, skipped, timed)
 
 
-def _checks(tok: Tokenizer, source: Any, against: Any) -> tuple[list[_Check], dict[str, str]]:
+def _checks(tok: Tokenizer, source: object, against: object) -> tuple[list[_Check], dict[str, str]]:
     libraries: list[tuple[Library, str]] = []
     skipped = {}
     for runtime in runtimes_for(tok.spec):

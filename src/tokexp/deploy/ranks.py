@@ -6,18 +6,17 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from tokexp.deploy.probing import probe_texts
-from tokexp.errors import TokexpError, true_or_false
+import pandas as pd
+
+from tokexp.corpus import CorpusLike
+from tokexp.deploy.check import probe_texts
+from tokexp.errors import TokexpError, plural
 from tokexp.formats import rank_file
 from tokexp.runtimes.ranks import merge_conflict, missing_feature, run_export
-from tokexp.tokenizer import encoder_of, load
+from tokexp.tokenizer import TokenizerLike, encoder_of, load
 from tokexp.util import atomic
 from tokexp.util.report import Report
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,19 +33,22 @@ class RankFile(Report):
     @property
     def table(self) -> pd.DataFrame:
         """The special tokens and their ids."""
-        import pandas as pd
-
         return pd.DataFrame(list(self.special_tokens.items()), columns=["token", "id"])
 
     def _headline(self) -> str:
-        return f"{self.path.name}: a verified rank file, with {len(self.special_tokens):,} special tokens"
+        specials = plural(len(self.special_tokens), "special token")
+        return f"{self.path.name}: a verified rank file, with {specials}"
 
     def _notes(self) -> list[str]:
         return [f"pattern: {self.pattern}"]
 
 
 def export_tiktoken(
-    tok: Any, path: str | os.PathLike[str], *, corpus: Any = None, overwrite: bool = False
+    tok: TokenizerLike,
+    path: str | os.PathLike[str],
+    *,
+    corpus: CorpusLike | None = None,
+    overwrite: bool = False,
 ) -> RankFile:
     """Write a rank file with which tiktoken gives the same ids, or refuse and say why.
 
@@ -56,11 +58,7 @@ def export_tiktoken(
 
         ranks = tokexp.export_tiktoken("example:llama3", "outputs/llama3.tiktoken")
     """
-    target = atomic.as_path(path, "path")
-    if target.is_dir():
-        raise TokexpError(f"{target} is a folder. Name a file, such as {target / 'tokenizer.tiktoken'}.")
-    if not true_or_false("overwrite", overwrite) and target.exists():
-        raise TokexpError(f"{target} exists. Choose another name, or pass overwrite=True to replace it.")
+    target = atomic.output_file(path, overwrite, "tokenizer.tiktoken")
     tok = load(tok)
     texts = probe_texts(tok, corpus)
     if (
@@ -69,7 +67,7 @@ def export_tiktoken(
         or run_export(tok.spec, encoder_of(tok), texts)
     ):
         raise TokexpError(
-            f"No rank file was written, because tiktoken cannot stand in for {tok.spec.name}. {reason} "
+            f"No rank file was written, because tiktoken cannot give the ids of {tok.spec.name}. {reason} "
             "Use the tokenizer.json that save writes."
         )
     atomic.write_file(target, rank_file.to_bytes(rank_file.ranks_of(tok.spec)))

@@ -8,7 +8,7 @@ from tokexp.errors import TokexpError
 from tokexp.formats import files, hf_stages, rank_file, sentencepiece_model, tekken
 from tokexp.spec import Spec
 
-_FILES = {
+FILES = {
     "llama3": ("llama_models", "llama3/tokenizer.model"),
     "llama4": ("llama_models", "llama4/tokenizer.model"),
     "mistral": ("mistral_common", "data/tokenizer.model.v1"),
@@ -47,10 +47,10 @@ _LLAMA_CHAT = (
 def tokenizer_file(name: str) -> Path:
     """Where an example's file is. `name` may start with "example:"."""
     name = name.removeprefix("example:")
-    if name not in _FILES:
-        choices = ", ".join(f"example:{each}" for each in _FILES)
+    if name not in FILES:
+        choices = ", ".join(f"example:{each}" for each in FILES)
         raise TokexpError(f"There is no example tokenizer 'example:{name}'. Choose one of {choices}.")
-    package, inside = _FILES[name]
+    package, inside = FILES[name]
     found = importlib.util.find_spec(package)
     for folder in (found and found.submodule_search_locations) or ():
         if (path := Path(folder, inside)).is_file():

@@ -1,5 +1,6 @@
 """Reading a tokenizer's files, with the checks that every format shares."""
 
+import codecs
 import json
 import re
 from collections.abc import Collection, Iterator
@@ -19,13 +20,13 @@ MAX_SPLIT_WORK = 2_000_000_000
 
 
 def damaged(source: object, cause: str) -> TokexpError:
-    """The error for a tokenizer whose content is at fault."""
-    return TokexpError(f"Cannot load {source}: {cause}. Mend the file, or get a fresh copy from its maker.")
+    """The error for a tokenizer whose content is wrong."""
+    return TokexpError(f"Cannot load {source}: {cause}. Fix the file, or get a fresh copy from its maker.")
 
 
 def bad_id(source: object, token: str, value: Any) -> TokexpError:
-    fault = "is outside" if type(value) is int else "is not written as a whole number from"
-    return damaged(source, f"the id of {token!r:.80}, {value!r:.40}, {fault} 0 to {MAX_IDS - 1:,}")
+    problem = "is outside" if type(value) is int else "is not written as a whole number from"
+    return damaged(source, f"the id of {token!r:.80}, {value!r:.40}, {problem} 0 to {MAX_IDS - 1:,}")
 
 
 def over_limit(source: object, what: str) -> TokexpError:
@@ -44,16 +45,16 @@ def reading(path: object) -> Iterator[None]:
 
 
 def read_bytes(path: Path) -> bytes:
-    """A file's content, unless it is one of the things that a failed download leaves."""
+    """A file's content without a BOM, unless it is one of the things that a failed download leaves."""
     with reading(path):
         if not path.is_file():  # opening a pipe would wait for ever
             raise TokexpError(f"Cannot load {path}: there is no such file. Check the path.")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise over_limit(path, f"more than {MAX_FILE_BYTES // 2**20} MB")
-        data = path.read_bytes()
+        data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     if not data or data.isspace():
         raise damaged(path, "the file is empty")
-    start = data[:200].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    start = data[:200].lstrip().lower()
     if start.startswith(b"version https://git-lfs"):
         raise TokexpError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` beside it.")
     if re.match(rb"<(!doctype|html|head|body|\?xml)[\s>]", start):
@@ -78,9 +79,9 @@ def matching(folder: Path, pattern: str) -> list[Path]:
 
 
 def as_text(data: bytes, source: object) -> str:
-    """UTF-8 without its BOM, and with any system's line ends as line feeds."""
+    """UTF-8, with any system's line ends as line feeds."""
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        return data.decode().replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise damaged(source, f"it is cut off or not UTF-8 (byte {error.start:,})") from None
 

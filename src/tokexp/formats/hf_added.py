@@ -11,7 +11,7 @@ from tokexp.formats import files
 from tokexp.spec import MAX_IDS, AddedToken, Spec
 
 FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
-# Presets that tell `audit` what was wrong with a file's added tokens. Saving mends both, and drops them.
+# Presets that tell `audit` what was wrong with a file's added tokens. Saving fixes both, and drops them.
 STATED_IDS = "stated_ids"  # the declared ids that `tokenizers` ignores
 CLASHING_IDS = "clashing_ids"  # the ids that `tokenizers` would give, some of which other tokens have
 
@@ -29,14 +29,14 @@ def with_added(spec: Spec, vocab: Mapping[str, int], entries: Sequence[Any], sou
     given = {name: next(fresh) if token_id is None else token_id for name, token_id in ids.items()}
     stated = {entry["content"]: entry["id"] for entry in entries if "id" in entry and entry["content"]}
     stated = {name: token_id for name, token_id in stated.items() if token_id != given[name]}
-    mended = given | {name: token_id for name, token_id in stated.items() if ids[name] is None}
-    if spec.origin == "tiktoken" and not _first_clash(spec, mended):  # it allows gaps between special ids
-        given = mended
+    fixed = given | {name: token_id for name, token_id in stated.items() if ids[name] is None}
+    if spec.origin == "tiktoken" and not _first_clash(spec, fixed):  # it allows gaps between special ids
+        given = fixed
     elif clash := _first_clash(spec, given):
-        if _first_clash(spec, mended):
+        if _first_clash(spec, fixed):
             raise files.damaged(source, f"{clash}; list the added tokens in the model's vocab")
-        warn(f"tokenizers misreads {source}: {clash}. tokexp keeps the declared ids; save to mend it.")
-        spec, given = replace(spec, presets={CLASHING_IDS: {name: given[name] for name in stated}}), mended
+        warn(f"tokenizers misreads {source}: {clash}. tokexp keeps the declared ids; save to fix it.")
+        spec, given = replace(spec, presets={CLASHING_IDS: {name: given[name] for name in stated}}), fixed
     elif stated:
         first = next(iter(stated))
         warn(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tokexp.errors import shape_errors
+from tokexp.errors import TokexpError, shape_errors
 from tokexp.formats import files, hf_added, hf_stages, sentencepiece_model
 from tokexp.spec import MAX_IDS, USER_DEFINED, Spec
 
@@ -71,7 +71,7 @@ def read(folder: Path) -> dict[str, Any]:
 
 def apply(spec: Spec, config: Mapping[str, Any], source: object) -> Spec:
     """Give a tokenizer its settings, and the tokens that transformers would add because they name them."""
-    with shape_errors(f"Cannot load {source}: its {CONFIG} has a malformed entry. Mend it"):
+    with shape_errors(f"Cannot load {source}: its {CONFIG} has a malformed entry. Fix it"):
         plain = _plain({**spec.config, **config})
         entries = _missing_tokens(spec, config, plain)
     if entries:
@@ -190,12 +190,28 @@ def tokenizer_class(config: Mapping[str, Any]) -> Any:
     if name in GENERIC_NAMES or not (name or model_type):
         return None
     import transformers
-    from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
 
-    name = str(name or TOKENIZER_MAPPING_NAMES.get(str(model_type))).removesuffix("Fast")
+    if not name:  # this import brings in torch
+        from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
+
+        name = TOKENIZER_MAPPING_NAMES.get(str(model_type))
+    name = str(name).removesuffix("Fast")
     found = getattr(transformers, name, None) if name.endswith("Tokenizer") else None
     is_tokenizer = isinstance(found, type) and issubclass(found, transformers.PreTrainedTokenizerBase)
     return found if is_tokenizer else None
+
+
+def refuse_python_class(found: type | None, source: object) -> None:
+    """Refuse a class of transformers that has no `tokenizers` backend: its ids are in no file."""
+    if found is None or hasattr(found, "backend_tokenizer"):
+        return
+    advice = ""
+    if any(name.endswith((".model", ".spm")) for name in getattr(found, "vocab_files_names", {}).values()):
+        advice = " For SentencePiece's ids, which may not be the model's, give a SentencePieceProcessor."
+    raise TokexpError(
+        f"Cannot load {source}: tokexp does not support {found.__name__}, which encodes in Python code of "
+        f"its own. It supports BPE, Unigram and WordPiece from tokenizers, sentencepiece or tiktoken.{advice}"
+    )
 
 
 def settings(spec: Spec) -> dict[str, Any]:
@@ -248,8 +264,12 @@ def class_settings(spec: Spec, found: Any) -> dict[str, Any]:
     return config
 
 
-def live_class_files(source: Any) -> dict[str, Any]:
-    """The setting that carries a live tokenizer's `CLASS_FILES`, which `save_pretrained` does not write."""
-    held = {name: getattr(source, attribute, None) for name, (_, attribute) in CLASS_FILES.items()}
-    held = {name: content for name, content in held.items() if content}
-    return {CARRIED: held} if held else {}
+def with_model_settings(spec: Spec, folder: Path) -> Spec:
+    """A SentenceTransformer keeps max_seq_length and more in its tokenizer's settings. Those stay its own."""
+    if not any((folder / name).is_file() for name in ("modules.json", "sentence_bert_config.json")):
+        return spec
+    with shape_errors(f"{folder / CONFIG} has a malformed entry. Fix it"):
+        theirs = _plain(read(folder))
+    keys = ["model_max_length", "padding_side", "truncation_side"]
+    keys += [key for key in ("pad_token", "chat_template") if not spec.config.get(key)]
+    return replace(spec, config={**spec.config, **{key: theirs[key] for key in keys if key in theirs}})

@@ -103,7 +103,7 @@ def _operands(merges: Any, source: object) -> list[str]:
         raise files.over_limit(source, f"more than {MAX_MERGES:,} merges")
     forms = set(map(type, merges))
     if forms == {str, list}:  # a script appended strings to pairs, or pairs to strings
-        warn(f"The merges of {source} mix strings and pairs, which tokenizers refuses. Save to mend it.")
+        warn(f"The merges of {source} mix strings and pairs, which tokenizers refuses. Save to fix it.")
         listed = (merge for merge in merges if type(merge) is list or not merge.startswith("#version"))
         merges, forms = [merge if type(merge) is list else merge.split(" ") for merge in listed], {list}
     if forms == {str}:

@@ -120,21 +120,21 @@ def checked(content: Mapping[str, Any], n_ids: int, source: object) -> dict[str,
         if "precompiled_charsmap" in step and not _is_sound_charsmap(step["precompiled_charsmap"]):
             raise files.damaged(source, "the table of its Precompiled normalizer is damaged")
     for name, stage in stages.items():
-        with library_errors(f"Cannot load {source}: tokenizers refuses its {name}. Mend or replace it"):
+        with library_errors(f"Cannot load {source}: tokenizers refuses its {name}. Fix or replace it"):
             stages[name] = json.loads(_holding(name, stage).to_str())[name]
-    if fault := next(_faults(stages, n_ids), None):
-        raise files.damaged(source, fault)
+    if problem := next(_problems(stages, n_ids), None):
+        raise files.damaged(source, problem)
     return stages
 
 
-def _faults(stages: Mapping[str, Any], n_ids: int) -> Iterator[str]:
+def _problems(stages: Mapping[str, Any], n_ids: int) -> Iterator[str]:
     """What `tokenizers` loads without a word, only to panic or to give ids out of range later."""
     ids: list[int] = [stages["padding"]["pad_id"]] if stages["padding"] else []
     for step in steps(stages["post_processor"]):
         ids += [step[name][1] for name in ("cls", "sep") if name in step]
         if step["type"] == "TemplateProcessing":
             ids += [each for token in step["special_tokens"].values() for each in token["ids"]]
-            yield from _template_faults(step)
+            yield from _template_problems(step)
     if max(ids, default=0) >= n_ids:
         yield f"its post_processor or padding uses the id {max(ids)}, which is out of range"
     if (cut := stages["truncation"]) and cut["stride"] >= cut["max_length"] > 0:
@@ -146,7 +146,7 @@ def _faults(stages: Mapping[str, Any], n_ids: int) -> Iterator[str]:
         yield "its FixedLength pre_tokenizer has length 0"
 
 
-def _template_faults(step: Stage) -> Iterator[str]:
+def _template_problems(step: Stage) -> Iterator[str]:
     parts: Sequence[Stage] = step["single"] + step["pair"]
     for name in (part["SpecialToken"]["id"] for part in parts if "SpecialToken" in part):
         if name not in step["special_tokens"]:

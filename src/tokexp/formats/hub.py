@@ -8,8 +8,11 @@ from typing import Any
 
 from tokexp.errors import TokexpError
 from tokexp.formats.folder import TOKENIZER_FILES
+from tokexp.formats.hf_config import ADDED, CONFIG, TEMPLATE
 
 ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+# Without one of these files a tokenizer still loads, but as another one.
+_ESSENTIAL = ("tokenizer.json", CONFIG, "special_tokens_map.json", ADDED, TEMPLATE, "config.json")
 
 
 def short_name(path: Path) -> str:
@@ -37,29 +40,47 @@ def download(repo: str, patterns: list[str], revision: str | None = None, subfol
     try:
         try:
             wanted = [str(inside / pattern) for pattern in patterns]
-            return Path(snapshot_download(repo, allow_patterns=wanted, **options), inside)
+            snapshot = Path(snapshot_download(repo, allow_patterns=wanted, **options))
         except errors.LocalEntryNotFoundError as error:
             if _status(error) != 404 or not (found := _by_name(repo, patterns, inside, options)):
                 raise
             return found[0].parent
+        _complete(repo, snapshot, [str(inside / name) for name in _ESSENTIAL if name in patterns], options)
+        return snapshot / inside
     except errors.HFValidationError:
         raise TokexpError(f"{repo!r} is not a file, a folder or a Hub id. Check the path.") from None
     except Exception as error:  # the HTTP client's own errors differ between versions of huggingface_hub
         raise TokexpError(_explain(repo, revision, error)) from error
 
 
+def _complete(repo: str, snapshot: Path, names: list[str], options: dict[str, Any]) -> None:
+    """If the Hub fails, `snapshot_download` gives what is cached. Only a cached listing proves it whole."""
+    cache, commit = snapshot.parents[1], snapshot.name
+    if not (cache / "trees" / f"{commit}.json").exists():
+        for name in names:
+            if not (snapshot / name).exists() and not (cache / ".no_exist" / commit / name).exists():
+                _fetch_file(repo, name, options)
+
+
 def _by_name(repo: str, patterns: list[str], inside: PurePosixPath, options: dict[str, Any]) -> list[Path]:
     """Some mirrors serve a repository's files but cannot list them. Ask for the usual names."""
+    usual = [name for name in TOKENIZER_FILES if any(fnmatch(name, pattern) for pattern in patterns)]
+    names = [name for name in dict.fromkeys([*patterns, *usual]) if "*" not in name]
+    return [path for name in names if (path := _fetch_file(repo, str(inside / name), options))]
+
+
+def _fetch_file(repo: str, name: str, options: dict[str, Any]) -> Path | None:
+    """None if the Hub says that there is no such file. Any other failure is an error."""
     from huggingface_hub import errors, hf_hub_download
 
-    usual = [name for name in TOKENIZER_FILES if any(fnmatch(name, pattern) for pattern in patterns)]
-    found = []
-    for name in dict.fromkeys([*patterns, *usual]):
-        try:
-            found += [] if "*" in name else [Path(hf_hub_download(repo, str(inside / name), **options))]
-        except errors.EntryNotFoundError:
-            continue
-    return found
+    try:
+        return Path(hf_hub_download(repo, name, **options))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except errors.LocalEntryNotFoundError as error:
+        if _status(error) != 404:  # a mirror may leave out the header that names the cause
+            raise
+        return None
 
 
 def _cause(error: Exception) -> BaseException | None:
@@ -94,7 +115,7 @@ def _explain(repo: str, revision: str | None, error: Exception) -> str:
             "model, run `hf auth login`."
         )
     return (
-        f"{repo!r} is not a file or folder here, is not in the Hugging Face cache, and could not be fetched "
-        f"from the Hub ({type(cause or error).__name__}). Check the network and HF_HUB_OFFLINE, or load a "
-        "folder that holds the tokenizer."
+        f"{repo!r} is not a file or folder here, is not whole in the Hugging Face cache, and could not be "
+        f"fetched from the Hub ({type(cause or error).__name__}). Check the network and HF_HUB_OFFLINE, "
+        "or load a folder that holds the tokenizer."
     )

@@ -14,7 +14,7 @@ from tokexp.spec import Spec
 _MISTRAL = "mistral_common.tokens.tokenizers"
 
 
-def is_from(source: Any, module: str, name: str) -> bool:
+def is_from(source: object, module: str, name: str) -> bool:
     """`isinstance` without an import: no object of a library exists before the library is loaded."""
     return module in sys.modules and isinstance(source, getattr(sys.modules[module], name))
 
@@ -28,7 +28,7 @@ def inside_mistral(source: Any) -> Any:
     return source._model if is_from(source, f"{_MISTRAL}.sentencepiece", "SentencePieceTokenizer") else source
 
 
-def is_tekkenizer(source: Any) -> bool:
+def is_tekkenizer(source: object) -> bool:
     return is_from(source, f"{_MISTRAL}.tekken", "Tekkenizer")
 
 
@@ -73,17 +73,16 @@ def _read_transformers(source: Any) -> Spec:
     """The object as it is now: its class may have rebuilt its files' stages, and its user may have too."""
     name = str(source.name_or_path or type(source).__name__)
     name = name if hub.ID.fullmatch(name) and not os.path.exists(name) else hub.short_name(Path(name))
-    if not hasattr(source, "backend_tokenizer"):
-        raise TokexpError(
-            f"{type(source).__name__} encodes in Python code of its own, which tokexp cannot follow. "
-            "Load its SentencePiece model (its .sp_model), or a fast tokenizer."
-        )
+    hf_config.refuse_python_class(type(source), name)
     spec = _read_backend(source.backend_tokenizer, name)
     with tempfile.TemporaryDirectory() as folder:
         with library_errors(f"Cannot load {name}: transformers cannot save its settings. Load its folder"):
             source.save_pretrained(folder)
         config = hf_config.read(Path(folder))
     config |= {key: getattr(source, key) for key in ("padding_side", "truncation_side", "model_input_names")}
+    held = {file: getattr(source, attribute, None) for file, (_, attribute) in hf_config.CLASS_FILES.items()}
+    if carried := {file: content for file, content in held.items() if content}:
+        config[hf_config.CARRIED] = carried  # `save_pretrained` does not write these files
     # transformers sets these two for each call, so the backend only holds what the last call asked for.
     kept = {"truncation": "truncation_strategy" in config, "padding": "pad_token_type_id" in config}
     stages = {stage: value if kept.get(stage, True) else None for stage, value in spec.pipeline.items()}

@@ -1,15 +1,20 @@
-"""tokexp.json: what a saved tokenizer's ordinary files cannot say. docs/formats.md describes it."""
+"""tokexp.json: what a saved tokenizer's ordinary files cannot say. docs/saving.md describes it.
+
+The file gets published with the tokenizer, so it holds only what is listed here as public. An edit may record
+anything in memory: file names, quotes of a corpus, hashes of documents, removed tokens.
+"""
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tokexp.changes import Change, Changes
+from tokexp.changes import LANGUAGES, Change, Changes
 from tokexp.errors import TokexpError, shape_errors, warn
-from tokexp.formats import files, hf_added, hf_config, sentencepiece_model
+from tokexp.formats import example_files, files, hf_added, hf_config, sentencepiece_model
 from tokexp.spec import PRIORITY, RESULT, Spec
 
 NAME = "tokexp.json"
@@ -17,8 +22,16 @@ MODEL = "tokenizer.model"
 FORMAT_VERSION = 1
 
 _CHECKED = ("name", "origin", "sha256", "pinned", "recipe", "presets", "presets_for", "changes")
-_MENDED = (hf_added.STATED_IDS, hf_added.CLASHING_IDS)
-_WAY_OUT = "move it away to load the tokenizer without its history"
+_FIXED_BY_SAVING = (hf_added.STATED_IDS, hf_added.CLASHING_IDS)
+_ADVICE = "move it away to load the tokenizer without its history"
+# Besides numbers and flags, only these arguments and details are saved: fixed words, ids and stages.
+_PUBLIC = (
+    *("edit", "split", "runtime", "skip", "scripts", "model_type", "names", "roles", "families"),
+    *("base_pre_tokenizer", "steps", "lost_scripts"),
+)
+PUBLIC_ACTIONS = ("added", "repaired", "renamed")
+_PUBLIC_REASON = "may be private"  # `with_budget` warns of such rows
+_LANGUAGE_TAG = re.compile(r"[a-z]{2,3}([-_][A-Z][a-z]{3}|[-_][A-Z]{2})?|code")
 
 
 class Loaded(NamedTuple):
@@ -34,27 +47,51 @@ def to_bytes(
     spec, changes = loaded.spec, loaded.changes if loaded.changes is not None else Changes()
     content = {
         "format_version": FORMAT_VERSION,
-        "name": spec.name,
+        # The name of a local source is a file's name. A Hub id has a slash.
+        "name": spec.name if "/" in spec.name or spec.name in example_files.FILES else "",
         "origin": spec.origin,
         "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in sorted(contents.items())},
         "pinned": [token.id for token in hf_added.pinned(spec)],
-        "recipe": list(loaded.recipe),
-        "presets": {key: value for key, value in spec.presets.items() if key not in _MENDED},
+        "recipe": [_public_values(step) for step in loaded.recipe],
+        "presets": {key: value for key, value in spec.presets.items() if key not in _FIXED_BY_SAVING},
         "presets_for": _digest(spec.config.get("chat_template")),
         "differences": list(differences),
-        "changes": {
-            "edit": changes.edit,
-            "notes": changes.notes,
-            "details": dict(changes.details),
-            "rows": changes.rows,
-            "id_map": None if changes.id_map is None else sorted(changes.id_map.items()),
-        },
+        "changes": _public_changes(spec, changes),
     }
     content["checksum"] = _checksum(json.loads(json.dumps(content)))  # as it reads back: every key a string
     # One line for each key: the short ones stay readable, and 100,000 rows do not take 700,000 lines.
-    lines = (f"{json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}" for key, value in content.items())
+    to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+    lines = (f"{json.dumps(key)}: {to_json(value)}" for key, value in content.items())
     text = "{\n  " + ",\n  ".join(lines) + "\n}\n"
     return text.encode(errors="backslashreplace")  # which is also JSON's escape for a lone surrogate
+
+
+def _public_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    flags = {"protect": True} if values.get("protect") else {}
+    return {
+        key: value
+        for key, value in {**values, **flags}.items()
+        if key in _PUBLIC or value is None or isinstance(value, int | float)
+    }
+
+
+def _public_changes(spec: Spec, changes: Changes) -> dict[str, Any]:
+    """Rows only for tokens that the vocabulary shows anyway. Notes and reasons may quote a user's text."""
+    rows = [
+        row._replace(
+            text=spec.token_text(row.id), reason=_PUBLIC_REASON * row.reason.startswith(_PUBLIC_REASON)
+        )
+        for row in changes.rows
+        if row.action in PUBLIC_ACTIONS
+        and row.id is not None
+        and (row.token,) == spec.tokens[row.id : row.id + 1]
+    ]
+    details = _public_values(changes.details)
+    for number, row in enumerate(changes.details.get(LANGUAGES, ()), 1):  # the user chose their names
+        name = row["language"] if _LANGUAGE_TAG.fullmatch(row["language"]) else f"language {number}"
+        details.setdefault(LANGUAGES, []).append({"language": name, **_public_values(row)})
+    id_map = None if changes.id_map is None else sorted(changes.id_map.items())
+    return {"edit": changes.edit, "notes": [], "details": details, "rows": rows, "id_map": id_map}
 
 
 def _digest(value: Any) -> str:
@@ -73,15 +110,15 @@ def read(folder: Path) -> dict[str, Any] | None:
     try:
         content = files.read_settings(path)
     except TokexpError as error:
-        raise TokexpError(f"{error} Or {_WAY_OUT}.") from error
+        raise TokexpError(f"{error} Or {_ADVICE}.") from error
     version = content.get("format_version")
     if type(version) is int and version > FORMAT_VERSION:
         raise TokexpError(
             f"{path} has format version {version}, from a newer tokexp; this one reads version "
-            f"{FORMAT_VERSION}. Upgrade tokexp, or {_WAY_OUT}."
+            f"{FORMAT_VERSION}. Upgrade tokexp, or {_ADVICE}."
         )
     if version != FORMAT_VERSION or not isinstance(content.get("sha256"), dict):
-        raise TokexpError(f"{path} has no valid format_version or hashes. Restore it, or {_WAY_OUT}.")
+        raise TokexpError(f"{path} has no valid format_version or hashes. Restore it, or {_ADVICE}.")
     if changed := _first_changed(folder, content):
         warn(
             f"{folder / changed} was changed or removed after tokexp saved it. tokenizer.json loads as it "
@@ -105,11 +142,11 @@ def _first_changed(folder: Path, content: Mapping[str, Any]) -> str | None:
 
 def restore(spec: Spec, content: Mapping[str, Any], folder: Path) -> Loaded:
     """The tokenizer that was saved in `folder`, given the one that its tokenizer.json describes."""
-    with shape_errors(f"{folder / NAME} is damaged. Restore it, or {_WAY_OUT}"):
+    with shape_errors(f"{folder / NAME} is damaged. Restore it, or {_ADVICE}"):
         pinned, saved = set(content["pinned"]), content["changes"]
         added = tuple(replace(token, in_vocab=False) if token.id in pinned else token for token in spec.added)
         spec = _with_origin(replace(spec, added=added), content["origin"], folder)
-        spec = replace(spec, name=content["name"], presets=content["presets"])
+        spec = replace(spec, name=content["name"] or spec.name, presets=content["presets"])
         changes = Changes(
             saved["edit"],
             tuple(map(Change._make, saved["rows"])),
@@ -117,7 +154,7 @@ def restore(spec: Spec, content: Mapping[str, Any], folder: Path) -> Loaded:
             None if saved["id_map"] is None else dict(saved["id_map"]),
             saved["details"],
         )
-    # Settings are people's to edit, so they are read as they are now.
+    # People may edit the settings, so they are read as they are now.
     spec = hf_config.apply(spec, hf_config.read(folder), folder)
     if "chat" in spec.presets and content["presets_for"] != _digest(spec.config.get("chat_template")):
         warn(

@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tokexp.errors import plural
 from tokexp.formats import hf_config
 from tokexp.spec import Spec
 
@@ -80,13 +81,12 @@ def may_lack_rows(spec: Spec, rows: int) -> bool:
 def differing_tokens(own: Spec, spec: Spec) -> str | None:
     """A clause on how `spec` differs from `own`, the tokenizer that came with a model. None if hardly."""
     pairs = list(zip(own.tokens, spec.tokens, strict=False))
-    differing = [index for index, (theirs, ours) in enumerate(pairs) if theirs != ours]
+    renamed = own.added_by_id.keys() & spec.added_by_id.keys()
+    differing = [at for at, (theirs, ours) in enumerate(pairs) if theirs != ours and at not in renamed]
     if len(differing) <= _DIFFERING_SHARE * len(pairs):
         return None
-    theirs, ours = pairs[first := differing[0]]
-    return (
-        f"{len(differing):,} ids differ, such as {first}, which is {theirs!r} to the model and {ours!r} here"
-    )
+    count, first = plural(len(differing), "id differs", "ids differ"), differing[0]
+    return f"{count}, such as {first}, which is {pairs[first][0]!r} to the model and {pairs[first][1]!r} here"
 
 
 def renumbered_pieces(spec: Spec, config: Config) -> str | None:
@@ -94,7 +94,7 @@ def renumbered_pieces(spec: Spec, config: Config) -> str | None:
     if spec.origin != "sentencepiece" or not hf_config.family(config).startswith(_RENUMBERING):
         return None
     return (
-        f"{spec.name} has SentencePiece's ids, but {config.get('tokenizer_class') or config['model_type']} "
+        f"{spec.name} has SentencePiece's ids, but the tokenizer class of this model "
         "numbers its pieces differently. For the model's ids, load its tokenizer.json or its AutoTokenizer "
         "object."
     )
@@ -110,7 +110,7 @@ def wrong_rows(spec: Spec, recipe: Recipe, config: Config, own: Spec | None = No
         return f"The model was resized for another tokenizer. {_RESIZE}"
     if edit := next((step["edit"] for step in recipe if step.get("edit") in ("prune", "replace")), None):
         cause = f"{edit} gave ids new meanings, and the model still has the old tokens' rows"
-    elif own is not None and (difference := differing_tokens(own, spec)):
+    elif own is not None and _row_count(config) and (difference := differing_tokens(own, spec)):
         cause = f"The model came with another tokenizer: {difference}"
     else:
         return renumbered_pieces(spec, config)

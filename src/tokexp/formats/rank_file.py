@@ -42,7 +42,7 @@ _SHARED_GROUPS = ("(", "(?:", "(?i:", "(?>", "(?=", "(?!", "(?<=", "(?<!")
 _WORD = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D}"
 _ANYWHERE = {r"\w": f"[{_WORD}]", r"\W": f"[^{_WORD}]"}
 _OUTSIDE_CLASSES = {"$": r"\z", "^": r"\A"}  # to `tokenizers`, these two match at every line
-_FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*[A-Za-z0-9+/=]+[ \t]+\d+\s")
+_FIRST_LINE = re.compile(rb"\s*[A-Za-z0-9+/=]+[ \t]+\d+\s")
 
 
 def looks_like(data: bytes) -> bool:
@@ -151,7 +151,7 @@ def split_stage(pattern: str) -> hf_stages.Stage:
     if not isinstance(pattern, str) or not pattern:
         raise TokexpError(f"pattern must be the rank file's regex as a string, not {pattern!r:.80}.")
     regex = GPT2 if pattern in _SAME_AS_GPT2 else _translate(pattern)
-    with library_errors(f"The pattern {pattern!r:.200} is not a valid regex. Mend it"):
+    with library_errors(f"The pattern {pattern!r:.200} is not a valid regex. Fix it"):
         eraser = tokenizers.normalizers.Replace(tokenizers.Regex(regex), "")
         missed = eraser.normalize_str(_sample())
     # tiktoken drops the text that its pattern misses.

@@ -3,10 +3,11 @@
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from tokexp.errors import TokexpError, warn
+from tokexp.errors import TokexpError, library_errors
 from tokexp.formats import (
     example_files,
     files,
@@ -15,12 +16,14 @@ from tokexp.formats import (
     hub,
     live_objects,
     manifest,
+    model_config,
     rank_file,
     sentencepiece_model,
     tekken,
     vocab_files,
 )
 from tokexp.formats.manifest import Loaded
+from tokexp.spec import Spec
 from tokexp.util.memory import gc_paused
 
 # The files that can define a folder's tokenizer. The first that it has wins.
@@ -36,15 +39,10 @@ MAIN_FILES = (
     "vocab.txt",
 )
 _FILE_SUFFIXES = (".json", ".model", ".txt", ".tiktoken", ".gguf")
-# Models whose classes in transformers shift or reorder the ids of their SentencePiece file.
-_RENUMBERING = (
-    *("bartpho", "camembert", "m2m100", "marian", "mbart", "mluke"),
-    *("nllb", "pegasus", "plbart", "seamless", "xglm", "xlmroberta"),
-)
 
 
 def read(
-    source: Any, pattern: str | None = None, revision: str | None = None, subfolder: Any = None
+    source: object, pattern: str | None = None, revision: str | None = None, subfolder: object = None
 ) -> Loaded:
     """The spec of any source, with its changes and recipe if tokexp saved it."""
     inside = _checked_options(source, revision, subfolder)
@@ -59,13 +57,14 @@ def read(
         return Loaded(live_objects.read(source))
 
 
-def _is_hub_id(source: Any) -> bool:
+def _is_hub_id(source: object) -> bool:
     """A local path of the same name wins."""
-    looks_right = isinstance(source, str) and hub.ID.fullmatch(source) and not source.endswith(_FILE_SUFFIXES)
-    return bool(looks_right) and not os.path.exists(source)
+    if not isinstance(source, str) or source.endswith(_FILE_SUFFIXES):
+        return False
+    return bool(hub.ID.fullmatch(source)) and not os.path.exists(source)
 
 
-def _checked_options(source: Any, revision: Any, subfolder: Any) -> str:
+def _checked_options(source: object, revision: object, subfolder: object) -> str:
     """The subfolder as text, which is empty if there is none."""
     if revision is not None and not (isinstance(revision, str) and revision):
         raise TokexpError(f"revision must be a branch, tag or commit hash as a str, not {revision!r:.80}.")
@@ -133,6 +132,7 @@ def _read_folder(folder: Path, name: str, pattern: str | None, source: object) -
     if not found:
         for path in files.matching(folder, "*.gguf"):
             raise _gguf_refusal(path)
+        hf_config.refuse_python_class(hf_config.tokenizer_class(_settings_in(folder)), source)
         raise TokexpError(
             f"{source} holds no tokenizer: no tokenizer.json, .model file, tekken.json or vocabulary. Check "
             "the name and any subfolder, or give the file itself. tokexp does not read GGUF files."
@@ -140,15 +140,9 @@ def _read_folder(folder: Path, name: str, pattern: str | None, source: object) -
     if len(found) > 1:
         raise TokexpError(f"{source} holds {found[0].name} and {found[1].name}. Give the file that you mean.")
     loaded = _read_file(found[0], name, pattern)
-    if found[0].suffix in (".json", ".txt"):  # these have read the folder's settings already
+    if found[0].suffix in (".json", ".txt") or loaded.spec.origin == "hf":  # these have the settings already
         return loaded
     config = hf_config.with_sentinels(hf_config.read(folder))
-    if hf_config.family(config).startswith(_RENUMBERING):
-        warn(
-            f"{source} has no tokenizer.json, so its ids are those of {found[0].name}. transformers numbers "
-            "this model's pieces in another way. For the model's ids, load its AutoTokenizer object."
-        )
-        return loaded
     return Loaded(hf_config.with_bos_and_eos(hf_config.apply(loaded.spec, config, source)))
 
 
@@ -181,15 +175,36 @@ def _read_file(path: Path, name: str, pattern: str | None) -> Loaded:
         )
     spec = sentencepiece_model.from_bytes(data, name, path)
     _refuse_pattern(pattern, path)
-    return Loaded(spec)
+    return Loaded(_with_model_ids(spec, path))
+
+
+def _settings_in(folder: Path) -> dict[str, Any]:
+    """Nothing if they cannot be read: a single file may lie beside anyone's config.json."""
+    with suppress(TokexpError):
+        return hf_config.read(folder)
+    return {}
+
+
+def _with_model_ids(spec: Spec, path: Path) -> Spec:
+    """A SentencePiece model as the class beside it numbers it. XLM-R's class, for one, shifts every id."""
+    config = _settings_in(path.parent)
+    hf_config.refuse_python_class(found := hf_config.tokenizer_class(config), path)
+    if (problem := model_config.renumbered_pieces(spec, config)) is None:
+        return spec
+    if found is None or path.name not in found.vocab_files_names.values():
+        raise TokexpError(problem)
+    with library_errors(problem):
+        tokenizer = found.from_pretrained(path.parent, local_files_only=True)
+    return replace(live_objects.read(tokenizer), name=spec.name)
 
 
 def is_json(path: Path, data: bytes) -> bool:
-    return path.suffix == ".json" or bool(re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', data[:1000]))
+    return path.suffix == ".json" or bool(re.match(rb'\s*\{\s*"', data[:1000]))
 
 
 def _read_json(content: dict[str, Any], path: Path, name: str) -> Loaded:
-    if path.name in (*hf_config.FILES, manifest.NAME, "config.json"):
+    if path.name in (*hf_config.FILES, manifest.NAME, "config.json", "preprocessor_config.json"):
+        hf_config.refuse_python_class(hf_config.tokenizer_class(_settings_in(path.parent)), path)
         raise TokexpError(f"{path} holds settings, not a tokenizer. Load its folder instead.")
     if tekken.looks_like(content):
         return Loaded(tekken.from_dict(content, name, path))

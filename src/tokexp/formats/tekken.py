@@ -112,7 +112,7 @@ def _spec(
     )
 
 
-def layout_fault(spec: Spec) -> str | None:
+def layout_problem(spec: Spec) -> str | None:
     """Why the ids of a byte-level tokenizer do not fit the file, or None."""
     for index, token in enumerate(spec.added):
         if token.id != index:
@@ -126,7 +126,7 @@ def layout_fault(spec: Spec) -> str | None:
 
 
 def to_bytes(spec: Spec) -> bytes:
-    """The file of a tokenizer that has the preset, no `layout_fault`, and merges that suit a rank file."""
+    """The file of a tokenizer that has the preset, no `layout_problem`, and merges that suit a rank file."""
     content, first = dict(spec.presets[PRESET]), len(spec.added)
     plain = content.pop(_PLAIN_SPECIALS, ())
     content["config"] = content["config"] | {

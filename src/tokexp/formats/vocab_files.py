@@ -27,9 +27,12 @@ def read_bpe(vocab: dict[str, Any], path: Path, name: str) -> Spec:
     merges_path = path.with_name(path.name.replace("vocab.json", "merges.txt"))
     if merges_path == path or not merges_path.exists():
         merges_path = path.with_name("merges.txt")
+    config = hf_config.read(path.parent)
+    hf_config.refuse_python_class(found := hf_config.tokenizer_class(config), path)
     if not merges_path.exists():
         raise TokexpError(
-            f"{path} is only a vocabulary. Put its merges.txt beside it, or load tokenizer.json."
+            f"{path} is only a vocabulary. Put its merges.txt beside it, if it has one. tokexp does not "
+            "support vocabularies of characters, as in wav2vec2 and other CTC models, or of whole words."
         )
     lines = files.as_lines(files.read_bytes(merges_path), MAX_MERGES, merges_path)
     merges = [line for line in lines if line and not line.startswith("#version")]
@@ -38,7 +41,7 @@ def read_bpe(vocab: dict[str, Any], path: Path, name: str) -> Spec:
             f"it is cut off, or its last merge, {merges[-1]!r:.60}, needs a token that {path.name} is missing"
         )
         raise files.damaged(merges_path, cause)
-    source, config = f"{path} with {merges_path.name}", hf_config.read(path.parent)
+    source = f"{path} with {merges_path.name}"
     content = {
         "model": {"type": "BPE", "vocab": vocab, "merges": merges},
         "pre_tokenizer": hf_stages.byte_level(True, bool(config.get("add_prefix_space"))),
@@ -46,7 +49,6 @@ def read_bpe(vocab: dict[str, Any], path: Path, name: str) -> Spec:
     }
     spec = hf_config.apply(hf_json.from_dict(content, name, source), config, source)
     _check_complete(spec, merges_path, ends_mid_line=bool(lines[-1]))
-    found = hf_config.tokenizer_class(config)
     if found is not None and found.__name__ != "GPT2Tokenizer":
         content = _build_bpe(found, vocab, merges, spec, source)
         return hf_config.apply(hf_json.from_dict(content, name, source), config, source)
@@ -74,7 +76,7 @@ def _check_complete(spec: Spec, path: Path, ends_mid_line: bool) -> None:
         cause = f"no merge builds {len(unbuilt):,} of the vocabulary's tokens, such as {unbuilt[0]!r}"
         if ends_mid_line or not built:
             raise files.damaged(path, f"it looks cut off, as it ends early and {cause}")
-        warn(f"{path} may be cut off: {cause}. Get a fresh copy, or mend it with tokexp.repair.")
+        warn(f"{path} may be cut off: {cause}. Get a fresh copy, or fix it with tokexp.repair.")
 
 
 def _build_bpe(found: Any, vocab: dict[str, int], merges: list[str], plain: Spec, source: str) -> Any:
@@ -104,21 +106,22 @@ def read_wordpiece(data: bytes, path: Path, name: str) -> Spec:
     config = hf_config.read(path.parent)
     if not (config.get("tokenizer_class") or config.get("model_type")):
         config["tokenizer_class"] = "BertTokenizer"
+    # Looking the class up imports transformers, which takes seconds.
+    is_bert = hf_config.family(config) in ("bert", "berttokenizer", "berttokenizerfast")
+    hf_config.refuse_python_class(found := None if is_bert else hf_config.tokenizer_class(config), path)
     if "do_lower_case" not in config and _is_cased(vocab):
         warn(
             f"No setting says whether {path} is cased. It has many capitals, so tokexp keeps case, where "
             f'transformers would lowercase. To choose, set "do_lower_case" in a {hf_config.CONFIG} beside it.'
         )
         config["do_lower_case"] = False
-    with shape_errors(f"Cannot load {path}: its {hf_config.CONFIG} has a malformed entry. Mend it"):
+    with shape_errors(f"Cannot load {path}: its {hf_config.CONFIG} has a malformed entry. Fix it"):
         plain = {
             key: value["content"] if key in _ROLES and isinstance(value, dict) else value
             for key, value in config.items()
         }
         plain |= {key: str(plain[key]) for key in _ROLES if plain.get(key) is not None}
-    # Looking the class up imports transformers, which takes seconds.
-    is_bert = hf_config.family(config) in ("bert", "berttokenizer", "berttokenizerfast")
-    if is_bert or (found := hf_config.tokenizer_class(config)) is None:
+    if found is None:
         config = {role: token for role, token in _ROLES.items() if token in vocab} | config
         content = _build_bert(vocab, _ROLES | plain, path)
     else:
@@ -159,15 +162,7 @@ def _build_bert(vocab: dict[str, int], config: Mapping[str, Any], path: Path) ->
 
 
 def _build_wordpiece(found: Any, vocab: dict[str, int], config: Mapping[str, Any], path: Path) -> Any:
-    """MPNet's template is in no file. Japanese BERT finds its words in Python, so it is refused here."""
-    options = {
-        key: value
-        for key, value in config.items()
-        if key in _SWITCHES or key in (*_ROLES, "bos_token", "eos_token")
-    }
-    with library_errors(
-        f"{found.__name__} cannot be built from {path} as a fast tokenizer. Load tokenizer.json"
-    ):
-        if not hasattr(found, "backend_tokenizer"):
-            raise ValueError("it encodes in Python code of its own, which tokexp cannot follow")
+    """MPNet's template is in no file, only in its class."""
+    options = {key: value for key, value in config.items() if key in (*_SWITCHES, *hf_config.ROLES)}
+    with library_errors(f"{found.__name__} cannot be built from {path}. Load tokenizer.json"):
         return json.loads(found(vocab=vocab, **options).backend_tokenizer.to_str())

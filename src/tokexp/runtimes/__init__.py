@@ -4,8 +4,6 @@
 write its module and list it here.
 """
 
-from typing import Any
-
 from tokexp.runtimes.auto import AutoTokenizerRuntime
 from tokexp.runtimes.base import Library, Runtime
 from tokexp.runtimes.hf import TokenizersRuntime
@@ -29,6 +27,6 @@ def runtimes_for(spec: Spec) -> list[Runtime]:
     return [runtime for runtime in RUNTIMES if runtime.applies_to(spec)]
 
 
-def live(source: Any) -> Library | None:
+def live(source: object) -> Library | None:
     """The library behind a live object of one of these programs, or None."""
     return next((library for runtime in RUNTIMES if (library := runtime.live(source)) is not None), None)

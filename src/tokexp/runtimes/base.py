@@ -1,7 +1,7 @@
 """What every runtime offers, and the one comparison of a library's ids with ours."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -55,18 +55,27 @@ class Library(ABC):
     def token(self, token_id: int) -> str:
         """An id's vocabulary entry."""
 
+    def numbering_problem(self, spec: Spec) -> str | None:
+        """A sentence on ids that differ from those of `spec`, even if no plain text gives them."""
+        return None
+
+
+class NotApplicable(TokexpError):
+    """The folder has no file for a runtime."""
+
 
 @dataclass(frozen=True)
-class Trial:
+class RuntimeCheck:
     """A tokenizer's files, and all that is needed to try them in a runtime."""
 
     spec: Spec
     encoder: Encoder
-    recipe: Sequence[Mapping[str, Any]]
     texts: list[str]
     folder: Path
     model_config: Path  # the config.json that the files will lie beside; it need not exist
     checkout: Path | None = None  # of llama.cpp
+    is_edited: bool = False
+    is_saving: bool = False  # tokexp has just written the files, so they need no check for damage
     loaded: dict[str, Any] = field(default_factory=dict)  # by runtime, so that each parses the files once
 
 
@@ -94,14 +103,10 @@ class Difference(NamedTuple):
         )
 
 
-class Runtime(ABC):
-    """One outside program. Only `verdict` is required; the rest is for those that Python can call."""
+class Runtime:
+    """One outside program. For a Python library, `save` and `check_deployment` need only `open_saved`."""
 
     name: str
-
-    @abstractmethod
-    def verdict(self, trial: Trial) -> Verdict:
-        """For `check_deployment`: whether this program gives the tokenizer's ids."""
 
     def applies_to(self, spec: Spec) -> bool:
         """Whether a user of this tokenizer could mean this program at all."""
@@ -111,11 +116,37 @@ class Runtime(ABC):
         """For `save`: the files that this program needs, by name. `formats.folder` must know the names."""
         return {}
 
-    def verify(self, trial: Trial) -> list[Difference]:
-        """For `save`: reload the files, and return the differences that cannot be helped. Others raise."""
-        return []
+    def open_saved(self, check: RuntimeCheck) -> Library:
+        """The folder's file in this program's library."""
+        raise NotApplicable(f"{self.name} reads no file of the folder.")
 
-    def notes(self, trial: Trial) -> list[str]:
+    def known_cause(self, spec: Spec, found: "Unequal") -> str | None:
+        """Why no file of this program can give a text's ids. None means that one could."""
+        return None
+
+    def verdict(self, check: RuntimeCheck) -> Verdict:
+        """For `check_deployment`: whether this program gives the tokenizer's ids."""
+        try:
+            return run_verdict(check, problem_in(check, self.open_saved(check)))
+        except NotApplicable as reason:
+            return Verdict("not applicable", "inferred", str(reason))
+        except TokexpError as error:
+            return run_verdict(check, str(error))
+
+    def verify(self, check: RuntimeCheck) -> list[Difference]:
+        """For `save`: reload the files, and give an example of each unavoidable difference. Others raise."""
+        try:
+            theirs = self.open_saved(check).encode_batch(check.texts)
+        except NotApplicable:
+            return []
+        found: dict[str, Difference] = {}
+        for each in unequal(check.texts, check.encoder.encode_batch(check.texts), theirs):
+            if (cause := self.known_cause(check.spec, each)) is None:
+                raise refusal(check.spec, self.name, *each)
+            found.setdefault(cause, Difference(self.name, cause, *each))
+        return list(found.values())
+
+    def notes(self, check: RuntimeCheck) -> list[str]:
         """For `save`: warnings, such as why this program's file could not be written."""
         return []
 
@@ -127,7 +158,7 @@ class Runtime(ABC):
         """For `parity`: an original file of `spec` in this library, if it is of this library's format."""
         return None
 
-    def live(self, source: Any) -> Library | None:
+    def live(self, source: object) -> Library | None:
         """For `parity` and `compare`: a user's own object, if it is this library's. It is never changed."""
         return None
 
@@ -149,6 +180,10 @@ def disagreement(encoder: Encoder, library: Library, texts: list[str]) -> str | 
     return described(unequal(texts, encoder.encode_batch(texts), library.encode_batch(texts)), len(texts))
 
 
+def problem_in(check: RuntimeCheck, library: Library) -> str | None:
+    return library.numbering_problem(check.spec) or disagreement(check.encoder, library, check.texts)
+
+
 def described(found: Sequence[Unequal], total: int) -> str | None:
     if not found:
         return None
@@ -159,17 +194,19 @@ def described(found: Sequence[Unequal], total: int) -> str | None:
     )
 
 
-def run_verdict(trial: Trial, fault: str | None, setting: str = "") -> Verdict:
-    """The verdict on a run over the trial's texts, which found `fault` or nothing."""
-    if fault:
-        return Verdict("different", "run", setting + fault)
-    return Verdict("same", "run", f"{setting}It gives the same ids for all {len(trial.texts):,} texts.")
+def run_verdict(check: RuntimeCheck, problem: str | None, setting: str = "") -> Verdict:
+    """The verdict on a run over the check's texts, which found `problem` or nothing."""
+    if problem:
+        return Verdict("different", "run", setting + problem)
+    return Verdict("same", "run", f"{setting}It gives the same ids for all {len(check.texts):,} texts.")
 
 
-def refusal(spec: Spec, library: str, text: str, expected: Any, found: Any, way_out: str = "") -> TokexpError:
+def refusal(
+    spec: Spec, library: str, text: str, expected: object, found: object, advice: str = ""
+) -> TokexpError:
     """The error that stops a save."""
-    way_out = way_out or "Run tokexp.audit and tokexp.parity on it to find the stage at fault."
+    advice = advice or "Run tokexp.audit and tokexp.parity on it to find the stage that differs."
     return TokexpError(
         f"{spec.name} was not exported, because {library} gives {found!r:.200} for {text!r:.200} instead of "
-        f"{expected!r:.200}. {way_out}"
+        f"{expected!r:.200}. {advice}"
     )

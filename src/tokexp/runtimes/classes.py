@@ -1,4 +1,4 @@
-"""Which of transformers' tokenizer classes a tokenizer is handed over as.
+"""Which of transformers' tokenizer classes a tokenizer is saved or returned as.
 
 A model's own class brings behaviour that no file holds, such as NLLB's `src_lang`. But it builds its own
 normalizer and regex, and takes only the vocabulary from tokenizer.json. So the class is tried, and kept where
@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import tokenizers
+
 from tokexp.errors import TokexpError, library_errors
 from tokexp.formats import hf_config, hf_files, hf_stages
 from tokexp.runtimes import hf
@@ -20,7 +22,7 @@ from tokexp.runtimes.probes import marked_texts, stage_texts, texts_of
 from tokexp.spec import Spec
 
 _PREFIX_OPTIONS = ("src_lang", "tgt_lang", "language")
-_NOT_OPTIONS = ("self", "vocab", "merges", "args", "kwargs", "errors", "unk_id", "use_default_system_prompt")
+_NOT_OPTIONS = ("vocab", "merges", "args", "kwargs", "errors", "unk_id", "use_default_system_prompt")
 _MODEL_FLAGS = ("ignore_merges", "byte_fallback", "unk_token", "fuse_unk", "dropout")
 _AFFIXES = ("continuing_subword_prefix", "end_of_word_suffix")
 # Only Qwen's regex has both: contractions in any case, and digits one by one. Edits keep both.
@@ -36,19 +38,22 @@ class Choice(NamedTuple):
 
 
 def choose(
-    spec: Spec, backend: Callable[[], Any], texts: Callable[[], list[str]], model_config: Mapping[str, Any]
+    spec: Spec,
+    backend: Callable[[], tokenizers.Tokenizer],
+    texts: Callable[[], list[str]],
+    model_config: Mapping[str, Any],
 ) -> Choice:
     """The class for a tokenizer that will lie beside `model_config`, which is empty if that is not known.
 
     `backend` gives the tokenizer in `tokenizers`, and `texts` a probe. Both are called only if need be.
     """
     own, generic = hf_config.tokenizer_class(spec.config), hf_config.settings(spec)
-    imposed = _imposed(model_config) if model_config else _qwen_class(spec, own)
+    imposed = _imposed_class(model_config) if model_config else _qwen_class(spec, own)
     if (found := imposed or own) is None:
         return Choice(generic, loss=_lost_code(spec))
     settings = hf_config.class_settings(spec, found)
     try:
-        tokenizer = _built(spec, found, settings, backend())
+        tokenizer = build_class(spec, found, settings, backend())
         wrong = first_difference(spec, backend(), tokenizer, texts())
     except TokexpError as error:
         cause, only_stages = str(error), False
@@ -61,8 +66,8 @@ def choose(
         generic["auto_map"] = hf_files.AUTO_MAP
     # A class that only builds stages is not missed where the tokenizer is meant to have other ones.
     if own is None or (only_stages and not _methods(own)):
-        return Choice(generic)
-    lost = abilities(own) or "the stages that it builds"
+        return Choice(generic, loss=_lost_prefix_space(spec, own, generic) if own else None)
+    lost = extras(own) or "the stages that it builds"
     loss = (
         f"{spec.name} becomes a {hf_config.GENERIC}, because {cause}. Text gets the right ids, but what "
         f"{own.__name__} adds is lost: {lost}. A class is kept if the tokenizer has its stages: "
@@ -71,7 +76,7 @@ def choose(
     return Choice(generic, loss=loss)
 
 
-def _imposed(model_config: Mapping[str, Any]) -> Any:
+def _imposed_class(model_config: Mapping[str, Any]) -> type | None:
     """The class that AutoTokenizer picks beside this model, whatever the tokenizer declares."""
     from transformers.models.auto import tokenization_auto
 
@@ -81,7 +86,7 @@ def _imposed(model_config: Mapping[str, Any]) -> Any:
     return hf_config.tokenizer_class({"model_type": model_config.get("model_type")})
 
 
-def _qwen_class(spec: Spec, own: Any) -> Any:
+def _qwen_class(spec: Spec, own: type | None) -> type | None:
     """The class that a Qwen model would impose once it is saved beside the tokenizer, if this is Qwen's."""
     if own is not None:
         return own if own.__name__.startswith("Qwen") else None
@@ -89,6 +94,18 @@ def _qwen_class(spec: Spec, own: Any) -> Any:
     regexes = [step["pattern"].get("Regex", "") for step in steps if step["type"] == "Split"]
     is_qwens = any(all(part in regex for part in _QWEN_REGEX) for regex in regexes)
     return hf_config.tokenizer_class({"model_type": "qwen2"}) if is_qwens else None
+
+
+def _lost_prefix_space(spec: Spec, own: type, settings: Mapping[str, Any]) -> str | None:
+    """Encoders that tag words need this option, which the generic class accepts and ignores."""
+    is_encoder = spec.rules.byte_level and "mask_token" in settings and "add_prefix_space" in _options(own)
+    if not is_encoder or settings.get("add_prefix_space"):
+        return None
+    return (
+        f"{spec.name} becomes a {hf_config.GENERIC}, since {own.__name__} would discard its regex. That "
+        "class ignores add_prefix_space=True. To encode with is_split_into_words=True, edit the tokenizer "
+        "that AutoTokenizer.from_pretrained(name, add_prefix_space=True) gives."
+    )
 
 
 def _lost_code(spec: Spec) -> str | None:
@@ -102,7 +119,7 @@ def _lost_code(spec: Spec) -> str | None:
     )
 
 
-def _built(spec: Spec, found: Any, settings: Mapping[str, Any], backend: Any) -> Any:
+def build_class(spec: Spec, found: type, settings: Mapping[str, Any], backend: tokenizers.Tokenizer) -> Any:
     """What the class makes of the files that `save` would write."""
     from transformers import PreTrainedTokenizerFast
 
@@ -120,7 +137,9 @@ def _built(spec: Spec, found: Any, settings: Mapping[str, Any], backend: Any) ->
     return tokenizer
 
 
-def first_difference(spec: Spec, ours: Any, tokenizer: Any, texts: list[str]) -> tuple[str, Any, Any] | None:
+def first_difference(
+    spec: Spec, ours: tokenizers.Tokenizer, tokenizer: Any, texts: list[str]
+) -> tuple[str, Any, Any] | None:
     """A text on which a tokenizer of transformers differs from the backend `ours`, and both results."""
     theirs = tokenizer.backend_tokenizer
     with _settings_kept(ours), _settings_kept(theirs):
@@ -137,7 +156,7 @@ def first_difference(spec: Spec, ours: Any, tokenizer: Any, texts: list[str]) ->
         for text in stage_texts() if is_rebuilt and spec.rules.byte_level else ():
             if (expected := _pieces(ours, text)) != (found := _pieces(theirs, text)):
                 return text, expected, found
-        with library_errors(f"tokenizers fails on a pair of texts. Mend the post_processor of {spec.name}"):
+        with library_errors(f"tokenizers fails on a pair of texts. Fix the post_processor of {spec.name}"):
             expected, found = ([each.encode("a").ids, each.encode("a", "b").ids] for each in (ours, theirs))
             is_bare = expected[0] == ours.encode("a", add_special_tokens=False).ids
     # Some files leave the post-processor to their class, which built it for the base in the same way.
@@ -146,7 +165,7 @@ def first_difference(spec: Spec, ours: Any, tokenizer: Any, texts: list[str]) ->
 
 
 @contextmanager
-def _settings_kept(backend: Any) -> Iterator[None]:
+def _settings_kept(backend: tokenizers.Tokenizer) -> Iterator[None]:
     padding, truncation, as_text = backend.padding, backend.truncation, backend.encode_special_tokens
     try:
         yield
@@ -158,7 +177,7 @@ def _settings_kept(backend: Any) -> Iterator[None]:
             backend.enable_truncation(**truncation)
 
 
-def _stages(backend: Any) -> list[Any]:
+def _stages(backend: tokenizers.Tokenizer) -> list[Any]:
     """All that decides the ids of plain text, besides the vocabulary and the merges."""
     with library_errors("its class has a stage written in Python"):
         stages = [stage and stage.__getstate__() for stage in (backend.normalizer, backend.pre_tokenizer)]
@@ -166,23 +185,23 @@ def _stages(backend: Any) -> list[Any]:
     return [*stages, type(backend.model), *flags]
 
 
-def _pieces(backend: Any, text: str) -> list[str]:
+def _pieces(backend: tokenizers.Tokenizer, text: str) -> list[str]:
     text = backend.normalizer.normalize_str(text) if backend.normalizer else text
     if backend.pre_tokenizer is None:
         return [text]
     return [piece for piece, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
 
 
-def is_generic(tokenizer: Any) -> bool:
+def is_generic(tokenizer: object) -> bool:
     return type(tokenizer).__name__ in hf_config.GENERIC_NAMES
 
 
-def prefix_options(found: Any) -> list[str]:
+def prefix_options(found: type) -> list[str]:
     """The options from which a class builds its post-processor, whatever tokenizer.json says."""
     return [name for name in _options(found) if name in _PREFIX_OPTIONS]
 
 
-def abilities(found: Any) -> str:
+def extras(found: type) -> str:
     """The options and methods that a class has and the generic class lacks; empty if there are none."""
     parts = []
     for kind, names in ("options", [f"{name}=" for name in _options(found)]), ("methods", _methods(found)):
@@ -192,13 +211,13 @@ def abilities(found: Any) -> str:
     return "; ".join(parts)
 
 
-def _options(found: Any) -> list[str]:
-    names = (name for name in inspect.signature(found.__init__).parameters if name not in _NOT_OPTIONS)
+def _options(found: type) -> list[str]:
+    names = (name for name in inspect.signature(found).parameters if name not in _NOT_OPTIONS)
     shared = ("_token", "_tokens", "_file", "_spaces", "model_max_length")  # the generic class has these too
     return [name for name in names if not name.startswith("_") and not name.endswith(shared)]
 
 
-def _methods(found: Any) -> list[str]:
+def _methods(found: type) -> list[str]:
     """What the model's own code defines: the new names first, then those that it does in its own way."""
     from transformers import PreTrainedTokenizerFast
 

@@ -3,27 +3,16 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import tokenizers
 
 from tokexp import bytemap
 from tokexp.encoding.batch import TokenBatch
 from tokexp.encoding.encoder import Encoder
-from tokexp.errors import TokexpError, library_errors
+from tokexp.errors import library_errors
 from tokexp.formats import hf_json, hf_stages, sources
 from tokexp.formats.sentencepiece_gaps import Gaps
-from tokexp.runtimes.base import (
-    Difference,
-    Library,
-    Runtime,
-    Trial,
-    Verdict,
-    disagreement,
-    refusal,
-    run_verdict,
-    unequal,
-)
+from tokexp.runtimes.base import Difference, Library, NotApplicable, Runtime, RuntimeCheck, refusal, unequal
 from tokexp.runtimes.probes import marked_texts
 from tokexp.spec import Spec
 from tokexp.util.forks import cached_property
@@ -35,7 +24,7 @@ PINNED_IN_TEXT = "with ignore_merges, its model finds an added token that is lis
 class HuggingFace(Library):
     name = "tokenizers"
 
-    def __init__(self, backend: Any) -> None:
+    def __init__(self, backend: tokenizers.Tokenizer) -> None:
         """Takes `backend` over, and changes its settings."""
         backend.no_padding()
         backend.no_truncation()
@@ -67,26 +56,28 @@ class HuggingFace(Library):
     def token(self, token_id: int) -> str:
         return self._backend.id_to_token(token_id)
 
+    def numbering_problem(self, spec: Spec) -> str | None:
+        if (wrong := misnumbered(spec, self._backend)) is None:
+            return None
+        token, ours, theirs = wrong
+        if ours is None:
+            return f"It adds {token!r}, with the id {theirs}."
+        return f"It gives {token!r} the id {theirs} instead of {ours}."
+
 
 class TokenizersRuntime(Runtime):
     name = "tokenizers"
 
-    def verdict(self, trial: Trial) -> Verdict:
-        if not (path := trial.folder / "tokenizer.json").is_file():
-            reason = "The folder has no tokenizer.json. Tokenizer.save writes one."
-            return Verdict("not applicable", "inferred", reason)
-        try:
-            with library_errors("It cannot load tokenizer.json"):
-                backend = tokenizers.Tokenizer.from_file(str(path))
-            return run_verdict(trial, fault_of(trial, backend))
-        except TokexpError as error:
-            return run_verdict(trial, str(error))
+    def open_saved(self, check: RuntimeCheck) -> Library:
+        if not (check.folder / "tokenizer.json").is_file():
+            raise NotApplicable("The folder has no tokenizer.json. Tokenizer.save writes one.")
+        return HuggingFace(reloaded(check))
 
     def files(self, spec: Spec) -> dict[str, bytes]:
         return {"tokenizer.json": hf_json.to_text(spec).encode()}
 
-    def verify(self, trial: Trial) -> list[Difference]:
-        return known_differences(trial.spec, trial.encoder, reloaded(trial), trial.texts)
+    def verify(self, check: RuntimeCheck) -> list[Difference]:
+        return known_differences(check.spec, check.encoder, reloaded(check), check.texts)
 
     def exported(self, spec: Spec) -> Library:
         return HuggingFace(hf_json.to_tokenizers(spec))
@@ -98,7 +89,7 @@ class TokenizersRuntime(Runtime):
         with library_errors(f"Its own library cannot load {path}. Leave it out of against"):
             return HuggingFace(tokenizers.Tokenizer.from_file(str(path)))
 
-    def live(self, source: Any) -> Library | None:
+    def live(self, source: object) -> Library | None:
         backend = getattr(source, "backend_tokenizer", source)
         if not isinstance(backend, tokenizers.Tokenizer | tokenizers.implementations.BaseTokenizer):
             return None
@@ -106,15 +97,15 @@ class TokenizersRuntime(Runtime):
             return HuggingFace(tokenizers.Tokenizer.from_str(backend.to_str()))
 
 
-def reloaded(trial: Trial) -> Any:
-    """The tokenizer.json that is being saved. Two runtimes need it, and it takes a second to parse."""
-    if "tokenizers" not in trial.loaded:
-        with library_errors(f"tokenizers cannot reload {trial.spec.name}, so nothing was saved"):
-            trial.loaded["tokenizers"] = tokenizers.Tokenizer.from_file(str(trial.folder / "tokenizer.json"))
-    return trial.loaded["tokenizers"]
+def reloaded(check: RuntimeCheck) -> tokenizers.Tokenizer:
+    """The folder's tokenizer.json. Two runtimes need it, and it takes a second to parse."""
+    if "tokenizers" not in check.loaded:
+        with library_errors(f"tokenizers cannot load the tokenizer.json of {check.spec.name}"):
+            check.loaded["tokenizers"] = tokenizers.Tokenizer.from_file(str(check.folder / "tokenizer.json"))
+    return check.loaded["tokenizers"]
 
 
-def ids_of(backend: Any, texts: list[str], allow_special: bool) -> TokenBatch:
+def ids_of(backend: tokenizers.Tokenizer, texts: list[str], allow_special: bool) -> TokenBatch:
     """Changes `backend`'s settings."""
     backend.no_padding()
     backend.no_truncation()
@@ -125,7 +116,7 @@ def ids_of(backend: Any, texts: list[str], allow_special: bool) -> TokenBatch:
         )
 
 
-def misnumbered(spec: Spec, backend: Any) -> tuple[str, int | None, int | None] | None:
+def misnumbered(spec: Spec, backend: tokenizers.Tokenizer) -> tuple[str, int | None, int | None] | None:
     """The first token whose id differs, with our id and the backend's. Plain text never shows special ids."""
     # Asking for each id takes a quarter of the time in which `get_vocab` builds its dict.
     agree = [backend.token_to_id(token) == at for at, token in enumerate(spec.tokens) if token is not None]
@@ -138,16 +129,9 @@ def misnumbered(spec: Spec, backend: Any) -> tuple[str, int | None, int | None] 
     return token, expected.get(token), found.get(token)
 
 
-def fault_of(trial: Trial, backend: Any) -> str | None:
-    """A sentence on how a backend differs from the tokenizer, or None. Changes `backend`'s settings."""
-    token, ours, theirs = misnumbered(trial.spec, backend) or ("", None, None)
-    if ours is not None:
-        return f"It gives {token!r} the id {theirs} instead of {ours}."
-    fault = disagreement(trial.encoder, HuggingFace(backend), trial.texts)
-    return fault or (None if theirs is None else f"It adds {token!r}, with the id {theirs}.")
-
-
-def known_differences(spec: Spec, encoder: Encoder, backend: Any, probe: list[str]) -> list[Difference]:
+def known_differences(
+    spec: Spec, encoder: Encoder, backend: tokenizers.Tokenizer, probe: list[str]
+) -> list[Difference]:
     """The shortest example of each difference that cannot be helped. Changes `backend`'s settings."""
     if wrong := misnumbered(spec, backend):
         raise refusal(spec, "tokenizers", *wrong)

@@ -9,17 +9,7 @@ from tokexp import bytemap
 from tokexp.errors import TokexpError, library_errors, require
 from tokexp.formats import files, live_objects, sources, tekken
 from tokexp.runtimes import ranks
-from tokexp.runtimes.base import (
-    Difference,
-    Library,
-    Runtime,
-    Trial,
-    Verdict,
-    disagreement,
-    refusal,
-    run_verdict,
-    unequal,
-)
+from tokexp.runtimes.base import Library, NotApplicable, Runtime, RuntimeCheck
 from tokexp.spec import Spec
 from tokexp.util.forks import cached_property
 
@@ -56,6 +46,10 @@ class MistralCommon(Library):
             return self._tekkenizer.id_to_piece(token_id)
         return bytemap.to_unicode(self._tekkenizer.id_to_byte_piece(token_id))
 
+    def numbering_problem(self, spec: Spec) -> str | None:
+        ids = len(spec.tokens)
+        return None if self.size == ids else f"It has {self.size:,} ids instead of {ids:,}."
+
 
 class MistralCommonRuntime(Runtime):
     name = MistralCommon.name
@@ -63,78 +57,58 @@ class MistralCommonRuntime(Runtime):
     def applies_to(self, spec: Spec) -> bool:
         return tekken.PRESET in spec.presets
 
-    def verdict(self, trial: Trial) -> Verdict:
-        if not (path := trial.folder / tekken.NAME).is_file():
-            reason = obstacle(trial.spec) or "Tokenizer.save writes one."
-            return Verdict("not applicable", "inferred", f"The folder has no {tekken.NAME}. {reason}")
-        if not _is_installed():
-            return Verdict("conditional", "inferred", f"It is not installed, so {tekken.NAME} was not tried.")
+    def open_saved(self, check: RuntimeCheck) -> Library:
+        if not (path := check.folder / tekken.NAME).is_file():
+            reason = unsupported_reason(check.spec) or "Tokenizer.save writes one."
+            raise NotApplicable(f"The folder has no {tekken.NAME}. {reason}")
         try:
+            require(_MODULE, "examples")
+        except TokexpError:
+            raise NotApplicable(f"It is not installed, so {tekken.NAME} was not tried.") from None
+        if not check.is_saving:
             sources.read(path)  # our reader goes first: it says what is wrong with a damaged file
-            library = _opened(path)
-            if len(library) != len(trial.spec.tokens):
-                return run_verdict(
-                    trial, f"It has {len(library):,} ids instead of {len(trial.spec.tokens):,}."
-                )
-            return run_verdict(trial, disagreement(trial.encoder, library, trial.texts))
-        except TokexpError as error:
-            return run_verdict(trial, str(error))
+        return _open(path)
 
     def files(self, spec: Spec) -> dict[str, bytes]:
-        return {tekken.NAME: tekken.to_bytes(spec)} if not obstacle(spec) else {}
+        return {tekken.NAME: tekken.to_bytes(spec)} if not unsupported_reason(spec) else {}
 
-    def notes(self, trial: Trial) -> list[str]:
-        if (trial.folder / tekken.NAME).is_file():
+    def notes(self, check: RuntimeCheck) -> list[str]:
+        if (check.folder / tekken.NAME).is_file():
             return []
         return [
-            f"No {tekken.NAME} was written for {trial.spec.name}, so mistral-common cannot load it. "
-            f"{obstacle(trial.spec)} Use tokenizer.json instead."
+            f"No {tekken.NAME} was written for {check.spec.name}, so mistral-common cannot load it. "
+            f"{unsupported_reason(check.spec)} Use tokenizer.json instead."
         ]
 
-    def verify(self, trial: Trial) -> list[Difference]:
-        if (path := trial.folder / tekken.NAME).is_file() and _is_installed():
-            ours, theirs = trial.encoder.encode_batch(trial.texts), _opened(path).encode_batch(trial.texts)
-            for first in unequal(trial.texts, ours, theirs):
-                raise refusal(trial.spec, self.name, *first)
-        return []
-
     def exported(self, spec: Spec) -> Library:
-        if reason := obstacle(spec):
+        if reason := unsupported_reason(spec):
             raise TokexpError(reason)
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, tekken.NAME)).write_bytes(tekken.to_bytes(spec))
-            return _opened(path)
+            return _open(path)
 
     def opened(self, path: Path, data: bytes, spec: Spec) -> Library | None:
         if b'"default_vocab_size"' not in data or not tekken.looks_like(files.parse_json(data, path)):
             return None
         sources.read(path)
-        return _opened(path)
+        return _open(path)
 
-    def live(self, source: Any) -> Library | None:
+    def live(self, source: object) -> Library | None:
         return behind(source)
 
 
-def behind(source: Any) -> Library | None:
+def behind(source: object) -> Library | None:
     """mistral-common's tokenizer, if this object is one or wraps one, as transformers' can."""
     inner = live_objects.inside_mistral(source)
     return MistralCommon(inner) if live_objects.is_tekkenizer(inner) else None
 
 
-def obstacle(spec: Spec) -> str | None:
+def unsupported_reason(spec: Spec) -> str | None:
     """Why no tekken.json can give the tokenizer's ids, or None. Inside, mistral-common runs tiktoken."""
-    return ranks.missing_feature(spec) or tekken.layout_fault(spec) or ranks.merge_conflict(spec)
+    return ranks.missing_feature(spec) or tekken.layout_problem(spec) or ranks.merge_conflict(spec)
 
 
-def _is_installed() -> bool:
-    try:
-        require(_MODULE, "examples")
-    except TokexpError:
-        return False
-    return True
-
-
-def _opened(path: Path) -> Library:
+def _open(path: Path) -> Library:
     module = require(_MODULE, "examples")
     with library_errors(
         f"mistral-common cannot load {path.name}. Upgrade it, or check the base's {tekken.NAME}"

@@ -7,6 +7,7 @@ from typing import Any
 from tokexp import bytemap
 from tokexp.changes import Changes
 from tokexp.formats import hf_added
+from tokexp.formats.manifest import PUBLIC_ACTIONS
 from tokexp.spec import Spec
 
 _SAMPLE = 1_000
@@ -24,30 +25,14 @@ _TEXTS = (
     "中文和日本語のかな 한국어 ქართული مرحبا",
     "👩‍👩‍👧 🙂\u200b\x04\U000e0041▁",
 )
-_KINDS_OF_TEXT = (
-    "the",
-    "The",
-    "1",
-    "12345",
-    " ",
-    "  ",
-    "\n",
-    "\t",
-    ".",
-    "'s",
-    "'S",
-    "``",
-    "\u0301",
-    "कि",
-    "中",
-    "▁",
-)
+_KINDS_OF_TEXT = ("the", "The", "1", "12345", "'s", "'S", "``", "  ", "कि", *" \n\t.\u0301中▁")
 
 
 def probe_texts(spec: Spec, changes: Changes) -> list[str]:
     """Hard texts, a sample of all tokens (alone and run together), and every token of the last edit."""
     ordinary = spec.ordinary.nonzero()[0].tolist()
-    changed = [spec.vocab[row.token] for row in changes.rows if row.token in spec.vocab]
+    rows = (row for row in changes.rows if row.action in PUBLIC_ACTIONS)  # a probe text may get saved
+    changed = [spec.vocab[row.token] for row in rows if row.token in spec.vocab]
     words = texts_of(spec, _spread(ordinary) + _spread(changed) + _spread(list(spec.byte_pieces)))
     added = [token.content for token in _spread(spec.added)]
     runs = [*_joined(words, ""), *_joined(texts_of(spec, changed), "\n")]

@@ -1,4 +1,4 @@
-"""OpenAI's tiktoken, which reads a rank file, and whether one can stand in for a list of merges.
+"""OpenAI's tiktoken, which reads a rank file, and whether one can replace a list of merges.
 
 A merge list joins only its own pairs, in its own order. tiktoken joins any two parts that spell a token,
 lowest id first, after looking the whole pre-token up. When two neighbours spell a token, nothing has merged
@@ -19,7 +19,7 @@ from tokexp.encoding.encoder import Encoder
 from tokexp.errors import TokexpError, library_errors, require
 from tokexp.formats import live_objects, rank_file
 from tokexp.formats.hf_stages import steps
-from tokexp.runtimes.base import Library, Runtime, Trial, Verdict, disagreement
+from tokexp.runtimes.base import Library, Runtime, RuntimeCheck, Verdict, disagreement
 from tokexp.spec import RESULT, Spec
 from tokexp.util.forks import cached_property
 
@@ -69,21 +69,21 @@ class Tiktoken(Library):
 class TiktokenRuntime(Runtime):
     name = "tiktoken"
 
-    def verdict(self, trial: Trial) -> Verdict:
-        if not trial.spec.rules.byte_level:
+    def verdict(self, check: RuntimeCheck) -> Verdict:
+        if not check.spec.rules.byte_level:
             return Verdict("not applicable", "inferred", "It runs only byte-level BPE.")
-        if reason := missing_feature(trial.spec):
+        if reason := missing_feature(check.spec):
             return Verdict("different", "inferred", f"{reason} So export_tiktoken refuses.")
-        doubt = merge_conflict(trial.spec)
+        doubt = merge_conflict(check.spec)
         try:
-            found = run_export(trial.spec, trial.encoder, trial.texts)
+            found = run_export(check.spec, check.encoder, check.texts)
         except TokexpError as error:  # tiktoken is not installed, or fails on the regex
             return Verdict("conditional", "inferred", f"{doubt or 'The merges suit a rank file.'} {error}")
         if found:
             return Verdict(
                 "different", "run", " ".join(filter(None, [found, doubt, "So export_tiktoken refuses."]))
             )
-        agreement = f"it gives the same ids for all {len(trial.texts):,} texts"
+        agreement = f"it gives the same ids for all {len(check.texts):,} texts"
         if doubt:
             return Verdict("conditional", "run", f"{doubt} So export_tiktoken refuses, although {agreement}.")
         return Verdict("same", "run", f"With export_tiktoken's file, {agreement}.")
@@ -96,7 +96,7 @@ class TiktokenRuntime(Runtime):
         first_built = list(dict.fromkeys(spec.merges[:, RESULT].tolist()))
         if np.count_nonzero(np.diff(first_built) < 0) > _STRAY_MERGES:
             raise TokexpError(
-                "It merges in the order of the ids, and this tokenizer numbers its tokens otherwise."
+                "It merges in the order of the ids, and this tokenizer has its ids in another order."
             )
         return Tiktoken(
             rank_file.to_tiktoken(spec), [token.content for token in spec.added if not token.special]
@@ -116,7 +116,7 @@ class TiktokenRuntime(Runtime):
                 tiktoken.Encoding(path.name, pat_str=regex, mergeable_ranks=ranks, special_tokens={})
             )
 
-    def live(self, source: Any) -> Library | None:
+    def live(self, source: object) -> Library | None:
         return Tiktoken(source) if live_objects.is_from(source, "tiktoken", "Encoding") else None
 
 
@@ -155,14 +155,14 @@ def _regex_conflict(spec: Spec, pattern: str) -> str | None:
     except TokexpError as error:
         return str(error)
     if theirs["pattern"]["Regex"] not in (pattern, rank_file.GPT2):
-        return "It reads the regex otherwise than tokenizers does."
+        return "It reads the regex differently from tokenizers."
     if theirs["invert"] and not any(step.get("invert") for step in steps(spec.pipeline["pre_tokenizer"])):
         return "It drops the text that the regex does not match."
     return None
 
 
 def merge_conflict(spec: Spec) -> str | None:
-    """Why ranks could merge some text otherwise than the merge list does, or None if they cannot."""
+    """Why ranks could merge some text differently from the merge list, or None if they cannot."""
     if spec.origin == "tiktoken":  # its merges were derived from ranks
         return None
     vocab = spec.vocab

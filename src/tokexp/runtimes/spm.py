@@ -2,23 +2,12 @@
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
 
 import sentencepiece
 
 from tokexp.errors import TokexpError, library_errors
-from tokexp.formats import files, manifest, rank_file, sentencepiece_model, sources
-from tokexp.runtimes.base import (
-    Difference,
-    Library,
-    Runtime,
-    Trial,
-    Verdict,
-    disagreement,
-    refusal,
-    run_verdict,
-    unequal,
-)
+from tokexp.formats import files, manifest, rank_file, sentencepiece_model
+from tokexp.runtimes.base import Library, NotApplicable, Runtime, RuntimeCheck, Unequal
 from tokexp.spec import USER_DEFINED, Spec
 from tokexp.util.forks import cached_property
 
@@ -29,7 +18,7 @@ class SentencePiece(Library):
     name = "sentencepiece"
     has_pre_tokenizer = False
 
-    def __init__(self, processor: Any) -> None:
+    def __init__(self, processor: sentencepiece.SentencePieceProcessor) -> None:
         self._processor = processor
         self.size = processor.get_piece_size()
 
@@ -49,7 +38,7 @@ class SentencePiece(Library):
         return self._processor.normalize(text)
 
     @cached_property
-    def _bare(self) -> Any:
+    def _bare(self) -> sentencepiece.SentencePieceProcessor:
         spec = sentencepiece_model.from_bytes(self._processor.serialized_model_proto(), self.name, self.name)
         return sentencepiece_model.to_bare_processor(spec)
 
@@ -63,36 +52,20 @@ class SentencePiece(Library):
 class SentencePieceRuntime(Runtime):
     name = "sentencepiece"
 
-    def verdict(self, trial: Trial) -> Verdict:
-        if (path := model_file(trial.folder)) is None:
-            byte_level = trial.spec.rules.byte_level
-            reason = "It cannot run byte-level BPE." if byte_level else "The folder has no .model file."
-            return Verdict("not applicable", "inferred", reason)
-        try:
-            library = _opened(path, files.read_bytes(path))
-            return run_verdict(trial, disagreement(trial.encoder, library, trial.texts))
-        except TokexpError as error:
-            return run_verdict(trial, str(error))
-
     def files(self, spec: Spec) -> dict[str, bytes]:
         return {} if spec.sentencepiece is None else {manifest.MODEL: sentencepiece_model.to_bytes(spec)}
 
-    def verify(self, trial: Trial) -> list[Difference]:
-        spec, texts = trial.spec, trial.texts
-        if spec.sentencepiece is None:
-            return []
-        with library_errors(f"sentencepiece cannot reload {spec.name}, so nothing was saved"):
-            processor = sentencepiece.SentencePieceProcessor(
-                model_proto=(trial.folder / manifest.MODEL).read_bytes()
+    def open_saved(self, check: RuntimeCheck) -> Library:
+        if (path := model_file(check.folder)) is None:
+            byte_level = check.spec.rules.byte_level
+            raise NotApplicable(
+                "It cannot run byte-level BPE." if byte_level else "The folder has no .model file."
             )
-        found = unequal(
-            texts, trial.encoder.encode_batch(texts), SentencePiece(processor).encode_batch(texts)
-        )
-        on_top = {token.id for token in spec.added if not token.special}
-        for each in found:
-            if on_top.isdisjoint(each.ours):
-                raise refusal(spec, self.name, *each)
-        return [Difference(self.name, ADDED_IN_TEXT, *each) for each in found[:1]]
+        return _open(path, files.read_bytes(path), check.is_saving)
+
+    def known_cause(self, spec: Spec, found: Unequal) -> str | None:
+        added = (spec.added_by_id[index] for index in found.ours if index in spec.added_by_id)
+        return None if all(token.special for token in added) else ADDED_IN_TEXT
 
     def exported(self, spec: Spec) -> Library:
         if spec.sentencepiece is None:
@@ -100,9 +73,9 @@ class SentencePieceRuntime(Runtime):
         return SentencePiece(sentencepiece_model.to_processor(spec))
 
     def opened(self, path: Path, data: bytes, spec: Spec) -> Library | None:
-        return _opened(path, data) if data.startswith(b"\n") and not rank_file.looks_like(data) else None
+        return _open(path, data) if data.startswith(b"\n") and not rank_file.looks_like(data) else None
 
-    def live(self, source: Any) -> Library | None:
+    def live(self, source: object) -> Library | None:
         if not isinstance(source, sentencepiece.SentencePieceProcessor):
             return None
         if not source.serialized_model_proto():
@@ -116,7 +89,8 @@ def model_file(folder: Path) -> Path | None:
     return next((path for path in paths if files.read_bytes(path).startswith(b"\n")), None)
 
 
-def _opened(path: Path, data: bytes) -> Library:
-    sources.read(path)  # our reader goes first: it refuses damaged files on which this library aborts
-    with library_errors(f"Its own library cannot load {path}. Leave it out of against"):
+def _open(path: Path, data: bytes, is_ours: bool = False) -> Library:
+    if not is_ours:  # our reader refuses damaged files on which this library aborts
+        sentencepiece_model.from_bytes(data, path.name, path)
+    with library_errors(f"sentencepiece cannot load {path.name}"):
         return SentencePiece(sentencepiece.SentencePieceProcessor(model_proto=data))

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Literal
 
 from tokexp.errors import TokexpError
-from tokexp.formats import gguf_vocabulary, sentencepiece_model, sources
+from tokexp.formats import files, gguf_vocabulary, model_config, sentencepiece_model
 from tokexp.runtimes import spm
-from tokexp.runtimes.base import Runtime, Trial, Verdict
+from tokexp.runtimes.base import Runtime, RuntimeCheck, Verdict
 from tokexp.runtimes.llama_cpp import builtins, converter, program
 from tokexp.spec import Spec
 
@@ -18,68 +18,63 @@ from tokexp.spec import Spec
 class LlamaCppRuntime(Runtime):
     name = "llama.cpp"
 
-    def verdict(self, trial: Trial) -> Verdict:
-        checkout = None if trial.checkout is None else converter.read_converter(trial.checkout)
-        trial = replace(trial, spec=with_scores(trial))
-        spec, name, recognised, stock_fault = trial.spec, builtins.nearest_name(trial.spec), None, None
-        obstacle, is_certain = builtins.unsupported_reason(spec), builtins.known_obstacle(spec) is not None
-        if spec.kind == "bytes":
-            recognised = checkout.recognise(trial) if checkout else None
-            stock_fault = converter.byte_level_fault(trial, recognised)
-        elif spec.kind == "chars":
-            stock_fault = converter.character_fault(trial, spec)
-        if obstacle:  # Then the one way to a file is llama.cpp's own converter.
-            name = recognised or name
-        run, failure = _attempt(trial, name)
-        basis: Literal["run", "inferred"] = "run" if run else "inferred"
-        under = f"As {name!r}" if spec.rules.byte_level else "In GGUF"
+    def verdict(self, check: RuntimeCheck) -> Verdict:
+        check = replace(check, spec=with_scores(check))
+        spec, name = check.spec, builtins.nearest_name(check.spec)
+        reason, is_certain = builtins.unsupported_reason(spec), builtins.certain_reason(spec) is not None
+        stock = converter.stock_problem(check, check.checkout) if check.checkout else None
+        caveats = [model_config.dropped_head(files.read_settings(check.model_config))]
+        caveats += [caveat.sentence for caveat in program.caveats(spec)]
+        if reason and not is_certain and check.checkout and not stock:
+            found = f"The file that {converter.SCRIPT} writes gives the same ids."
+            return Verdict("conditional" if any(caveats) else "same", "run", _join(*caveats, found))
 
-        if run and run.fault:
-            found = f"{under}, {program.PROGRAM} was run. {run.fault}"
-            return Verdict("different", "run", _joined(obstacle, found, stock_fault))
-        if is_certain:
-            return Verdict("different", "inferred", _joined(obstacle, stock_fault))
-        if obstacle and not run:
-            picked = recognised and f"{converter.SCRIPT} takes it for {recognised!r}."
-            return Verdict("conditional", "inferred", _joined(obstacle, stock_fault or picked, failure))
-        conditions = [
-            stock_fault and not obstacle and f"{stock_fault} Convert with tokexp.export_gguf instead.",
-            converter.head_fault(trial.model_config),
-            *(caveat.sentence for caveat in program.caveats(spec)),
-            *(run.gaps if run else [*program.unchecked(spec), failure]),
-        ]
+        run, failure = _attempt(check, name)
+        under = f"As {name!r}" if spec.rules.byte_level else "In GGUF"
+        if run and run.problem:
+            found = f"{under}, {program.PROGRAM} was run. {run.problem}"
+            return Verdict("different", "run", _join(reason, found, stock))
+        if reason:
+            return Verdict(
+                "different" if is_certain else "conditional", "inferred", _join(reason, stock, failure)
+            )
+        if check.is_edited and spec.rules.byte_level and not check.checkout:
+            stock = f"By itself, {converter.SCRIPT} may not recognise an edited tokenizer."
+        conditions = [stock, *caveats, *(run.gaps if run else [*program.unchecked(spec), failure])]
         if run:
             found = f"{under}, {program.PROGRAM} gives the same ids for {run.same:,} texts."
         else:
             found = (
                 f"{under}, build {builtins.BUILD} has the same rules. Install {program.PROGRAM} to run it."
             )
-        return Verdict("conditional" if any(conditions) else "same", basis, _joined(*conditions, found))
+        advice = "Convert with tokexp.export_gguf." if stock or not check.checkout else None
+        verdict: Literal["conditional", "same"] = "conditional" if any(conditions) else "same"
+        return Verdict(verdict, "run" if run else "inferred", _join(*conditions, found, advice))
 
 
-def with_scores(trial: Trial) -> Spec:
+def with_scores(check: RuntimeCheck) -> Spec:
     """A tokenizer.json with the scores of the SentencePiece model beside it, if that has the same ids."""
-    spec = trial.spec
-    if spec.kind != "chars" or spec.sentencepiece or (path := spm.model_file(trial.folder)) is None:
+    spec = check.spec
+    if spec.kind != "chars" or spec.sentencepiece or (path := spm.model_file(check.folder)) is None:
         return spec
-    if spm.SentencePieceRuntime().verdict(trial).verdict == "different":
+    if spm.SentencePieceRuntime().verdict(check).verdict == "different":
         return spec
-    own = sources.read(path).spec
+    own = sentencepiece_model.from_bytes(files.read_bytes(path), spec.name, path)
     if spec.tokens[: len(own.tokens)] != own.tokens or spec.ordinary[len(own.tokens) :].any():
         return spec
     scored = replace(spec, origin="sentencepiece", sentencepiece=own.sentencepiece)
     return sentencepiece_model.with_control_rows(scored)
 
 
-def _attempt(trial: Trial, name: str | None) -> tuple[program.Comparison | None, str | None]:
+def _attempt(check: RuntimeCheck, name: str | None) -> tuple[program.Comparison | None, str | None]:
     """The comparison if one can be made, or else why an installed program made none."""
     if name is None or not program.is_installed():
         return None, None
     try:
-        return program.compare(trial, gguf_vocabulary.encoding_fields(trial.spec, name)), None
+        return program.compare(check, gguf_vocabulary.encoding_fields(check.spec, name)), None
     except TokexpError as error:
         return None, f"It could not be run: {error}"
 
 
-def _joined(*sentences: str | bool | None) -> str:
-    return " ".join(sentence for sentence in sentences if isinstance(sentence, str))
+def _join(*sentences: str | None) -> str:
+    return " ".join(filter(None, sentences))

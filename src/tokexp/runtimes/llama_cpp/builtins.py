@@ -38,18 +38,9 @@ BUILT_IN = {
     "deepseek-v3": BuiltIn(_DEEPSEEK_V3),
 }
 TILDE_GAP = (
-    f"Under 'deepseek-v3', build {BUILD} of llama.cpp does not count ~ (a tilde) as a symbol, and cuts the "
-    "text next to one otherwise. Its newer source has mended that."
+    f"Under 'deepseek-v3', build {BUILD} of llama.cpp does not count ~ (a tilde) as a symbol, so the text "
+    "next to one gets other ids. Its newer source has fixed that."
 )
-# Other names for the same regexes and flag, which the converter gives to other published tokenizers.
-_ALIASES = {
-    "gpt-2": "phi-2 roberta-bpe mpt olmo jais gigachat trillion granite-docling modern-bert exaone4",
-    "smollm": "starcoder refact command-r codeshell exaone minerva-7b",
-    "llama-bpe": "falcon3 falcon-h1 lfm2",
-    "dbrx": "smaug-bpe chatglm-bpe",
-    "qwen2": "deepseek-r1-qwen stablelm2 hunyuan megrez solar-open",
-    "deepseek-v3": "hunyuan-dense",
-}
 # The regex of o200k and of Tekken starts so. Their built-in copies leave the marks out of a word.
 _CASED_WORDS = rank_file.O200K[: rank_file.O200K.index("+")]
 _MARKS = r"\p{L}[\p{L}\p{M}]*"  # a word under split="marks" and split="phrases"
@@ -67,16 +58,11 @@ def has_tilde_gap(spec: Spec) -> bool:
     return _regexes(spec) == _DEEPSEEK_V3
 
 
-def same_rules(other: str, name: str) -> bool:
-    """Whether `other` is known to stand for the pre-tokenizer `name`, which is one of `BUILT_IN`."""
-    return other == name or other in _ALIASES.get(name, "").split()
-
-
 def unsupported_reason(spec: Spec) -> str | None:
     """One sentence on why llama.cpp cannot give this tokenizer's ids, or None. Nothing is run."""
-    if fault := known_obstacle(spec):
-        return fault
-    if spec.kind not in _OBSTACLES:
+    if problem := certain_reason(spec):
+        return problem
+    if spec.kind not in _PROBLEMS:
         return (
             f"llama.cpp runs {spec.rules.label} at most for the architectures that came with it, and tokexp "
             "neither writes nor checks such a GGUF file."
@@ -86,15 +72,15 @@ def unsupported_reason(spec: Spec) -> str | None:
     return None
 
 
-def known_obstacle(spec: Spec) -> str | None:
-    """`obstacle`, without the tokenizers that tokexp cannot judge: other kinds, and unknown regexes."""
-    if spec.kind not in _OBSTACLES:
+def certain_reason(spec: Spec) -> str | None:
+    """`unsupported_reason`, without what tokexp cannot judge: other kinds, and unknown regexes."""
+    if spec.kind not in _PROBLEMS:
         return None
-    return _OBSTACLES[spec.kind](spec) or _entry_obstacle(spec)
+    return _PROBLEMS[spec.kind](spec) or _entry_problem(spec)
 
 
 def nearest_name(spec: Spec) -> str | None:
-    """The name to write in a GGUF file, or to try a tokenizer under that has an obstacle."""
+    """The name to write in a GGUF file, or to try a tokenizer under that it cannot run."""
     if spec.kind == "chars":
         return BY_SCORES if spec.sentencepiece else BY_MERGES if _only_escapes_spaces(spec) else None
     if not (regexes := _regexes(spec)):
@@ -109,7 +95,7 @@ def nearest_name(spec: Spec) -> str | None:
     return name_of(spec) or next(iter(_names_by_regex(spec)), None)
 
 
-def _byte_level_obstacle(spec: Spec) -> str | None:
+def _byte_level_problem(spec: Spec) -> str | None:
     normalizers = [step["type"] for step in hf_stages.steps(spec.pipeline.get("normalizer"))]
     if set(normalizers) - {"NFC"}:
         return f"llama.cpp runs no normalizer, and this tokenizer has one ({', '.join(normalizers)})."
@@ -132,17 +118,17 @@ def _byte_level_obstacle(spec: Spec) -> str | None:
         )
     if (names := _names_by_regex(spec)) and name_of(spec) is None:
         return (
-            f"llama.cpp sets ignore_merges by the pre-tokenizer's name, and {names[0]!r} has it otherwise "
-            "than this tokenizer, which changes tokens that no merge builds, such as "
+            f"llama.cpp sets ignore_merges by the pre-tokenizer's name, and {names[0]!r} differs from "
+            "this tokenizer there, which changes tokens that no merge builds, such as "
             f"{spec.token_text(unreachable(spec)[0])!r}."
         )
     return None
 
 
-def _character_obstacle(spec: Spec) -> str | None:
+def _character_problem(spec: Spec) -> str | None:
     if (model := spec.sentencepiece) is None:
         if _only_escapes_spaces(spec):
-            return _line_end_obstacle(spec)
+            return _line_end_problem(spec)
         return (
             "llama.cpp orders the merges of such a tokenizer by SentencePiece's scores, which tokenizer.json "
             "lacks: load the base's tokenizer.model itself, and edit and save that."
@@ -160,7 +146,7 @@ def _character_obstacle(spec: Spec) -> str | None:
     return None
 
 
-_OBSTACLES = {"bytes": _byte_level_obstacle, "chars": _character_obstacle}
+_PROBLEMS = {"bytes": _byte_level_problem, "chars": _character_problem}
 
 
 def _only_escapes_spaces(spec: Spec) -> bool:
@@ -171,14 +157,14 @@ def _only_escapes_spaces(spec: Spec) -> bool:
     return escapes and cuts_nothing and spec.byte_fallback and not spec.ignore_merges
 
 
-def _line_end_obstacle(spec: Spec) -> str | None:
+def _line_end_problem(spec: Spec) -> str | None:
     tokens = (token for token, ordinary in zip(spec.tokens, spec.ordinary, strict=True) if token and ordinary)
     if mixed := next((token for token in tokens if "\n" in token and token.strip("\n")), None):
         return f"llama.cpp cuts such a tokenizer's text at line ends, so it never gives the token {mixed!r}."
     return None
 
 
-def _entry_obstacle(spec: Spec) -> str | None:
+def _entry_problem(spec: Spec) -> str | None:
     """llama.cpp reads each entry up to its first NUL, and aborts if two are then alike."""
     counts = Counter(text.partition("\0")[0] for text in token_texts(spec))
     if twice := next((text for text, count in counts.items() if count > 1), None):

@@ -1,6 +1,6 @@
-"""A script that runs a llama.cpp checkout's converter with a given vocabulary in place of its own.
+"""A script that runs a llama.cpp checkout's converter, as it comes or with a given vocabulary.
 
-`converter.convert` starts it in a process of its own, with the path of a JSON job. It changes the converter
+`converter` starts it in a process of its own, with the path of a JSON job. It changes the converter
 only in that process's memory, and imports nothing of tokexp.
 """
 
@@ -19,6 +19,11 @@ def main(job: dict[str, Any]) -> None:
     sys.path[:0] = [str(script.parent), str(script.parent / "gguf-py")]
     _forbid_foreign_code()
     converter, gguf = importlib.import_module(script.stem), importlib.import_module("gguf")
+    sys.argv = [str(script), job["folder"], "--outfile", job["outfile"]]
+    if job.get("stock"):
+        sys.argv.append("--vocab-only")
+        converter.main()
+        return
 
     # The classes have moved and been renamed over time.
     module = sys.modules.get("conversion.base", converter)
@@ -26,7 +31,7 @@ def main(job: dict[str, Any]) -> None:
     model.get_vocab_base_pre = lambda self, tokenizer: job["name"]
     if job["by_merges"]:  # Gemma 1 and 2 would insist on a tokenizer.model.
         model._set_vocab_sentencepiece = model._set_vocab_gpt2
-    _read_merges_failing_a_model(model)
+    _fall_back_to_merges(model)
     write_header = gguf.GGUFWriter.write_header_to_file
 
     def write_header_with_vocabulary(writer: Any, *arguments: Any, **options: Any) -> None:
@@ -34,11 +39,10 @@ def main(job: dict[str, Any]) -> None:
         write_header(writer, *arguments, **options)
 
     gguf.GGUFWriter.write_header_to_file = write_header_with_vocabulary
-    sys.argv = [str(script), job["folder"], "--outfile", job["outfile"]]
     converter.main()
 
 
-def _read_merges_failing_a_model(model: Any) -> None:
+def _fall_back_to_merges(model: Any) -> None:
     """Phi's architecture wants a tokenizer.model unless the tokenizer's class has the name it expects."""
     prepare_metadata = model.prepare_metadata
 

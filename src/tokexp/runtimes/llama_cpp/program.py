@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from tokexp.encoding.batch import TokenBatch
 from tokexp.errors import TokexpError
 from tokexp.formats import gguf_vocabulary, hf_stages
-from tokexp.runtimes.base import Trial, Unequal, described, unequal
+from tokexp.runtimes.base import RuntimeCheck, Unequal, described, unequal
 from tokexp.runtimes.llama_cpp import builtins
 from tokexp.runtimes.probes import marked_texts
 from tokexp.spec import SPACE, USER_DEFINED, Spec
@@ -33,9 +33,8 @@ class Caveat(NamedTuple):
 
 class Comparison(NamedTuple):
     same: int  # how many texts have the same ids
-    fault: str | None  # a difference that no caveat explains
+    problem: str | None  # a difference that no caveat explains
     gaps: list[str]  # the differences that were found next to a few rare characters
-    agreed: list[str]  # those of them that ran with special tokens off, and that no gap concerns
 
 
 def is_installed() -> bool:
@@ -56,9 +55,9 @@ def caveats(spec: Spec) -> list[Caveat]:
             "after it, as it does after a special token, and not before the text."
         )
         found.append(Caveat(sentence, _holds_any([piece.replace(SPACE, " ") for piece in pieces] + pieces)))
-    if fussy := [each.content for each in spec.added if each.lstrip or each.rstrip or each.single_word]:
-        sentence = f"GGUF has no lstrip, rstrip or single_word, so the text around {fussy[0]!r} may differ."
-        found.append(Caveat(sentence, _holds_any(fussy)))
+    if flagged := [each.content for each in spec.added if each.lstrip or each.rstrip or each.single_word]:
+        sentence = f"GGUF has no lstrip, rstrip or single_word, so the text around {flagged[0]!r} may differ."
+        found.append(Caveat(sentence, _holds_any(flagged)))
     if overlap := _overlapping([each.content for each in spec.added]):
         found.append(Caveat(f"Where added tokens overlap, as in {overlap!r}, llama.cpp takes the longest."))
     before, after = gguf_vocabulary.surrounding_ids(spec)
@@ -92,15 +91,15 @@ def _gaps(spec: Spec) -> list[Caveat]:
     return [
         Caveat(builtins.TILDE_GAP, lambda text: has_tilde_gap and "~" in text),
         Caveat(
-            "Around a byte that the vocabulary lacks, llama.cpp merges otherwise.",
+            "Around a byte that the vocabulary lacks, llama.cpp merges differently.",
             lambda text: not missing.isdisjoint(text.encode()),
         ),
         Caveat(
-            "llama.cpp cuts characters otherwise that are newer than its Unicode tables.",
+            "llama.cpp splits differently around characters newer than its Unicode tables.",
             lambda text: any(unicodedata.category(character) == "Cn" for character in text),
         ),
         Caveat(
-            f"llama.cpp may treat the character {SPACE} itself otherwise, where a text holds it.",
+            f"llama.cpp may treat the character {SPACE} itself differently, where a text holds it.",
             lambda text: spec.rules.marks_spaces and SPACE in text,
         ),
     ]
@@ -111,33 +110,39 @@ def unchecked(spec: Spec) -> list[str]:
     return [builtins.TILDE_GAP] * builtins.has_tilde_gap(spec)
 
 
-def compare(trial: Trial, fields: Mapping[str, Any]) -> Comparison:
-    """Run a vocabulary on the trial's texts with special tokens off, and on marked texts with them on."""
-    spec, known = trial.spec, caveats(trial.spec)
+def compare(check: RuntimeCheck, fields: Mapping[str, Any]) -> Comparison:
+    """Run a vocabulary on the check's texts with special tokens off, and on marked texts with them on."""
+    spec, known = check.spec, caveats(check.spec)
     plain, marked = (
         [text for text in texts if not any(caveat.concerns(text) for caveat in known)]
-        for texts in (trial.texts + _TILDES, marked_texts(spec))
+        for texts in (check.texts + _TILDES, marked_texts(spec))
     )
     found: list[Unequal] = []
     with tempfile.TemporaryDirectory() as folder:
-        # The program reads one text and starts slowly, so a token of our own parts many texts in one run.
+        # The program reads one text and starts slowly, so a token of our own separates many texts in one run.
         marker, file = f"<{uuid.uuid4().hex}>", Path(folder, "vocabulary.gguf")
         gguf_vocabulary.write(file, gguf_vocabulary.with_marker(fields, marker))
         for texts, special in (plain, False), (marked, True):
             if texts:
-                theirs = _parted(tokenize(file, marker.join(texts), special), len(spec.tokens), len(texts))
-                found += unequal(texts, trial.encoder.encode_batch(texts, special), theirs)
-    total, differing, gaps = len(plain) + len(marked), {each.text for each in found}, []
-    same, agreed = total - len(found), [text for text in plain if text not in differing]
+                theirs = _split_at(tokenize(file, marker.join(texts), special), len(spec.tokens), len(texts))
+                found += unequal(texts, check.encoder.encode_batch(texts, special), theirs)
+    total, gaps = len(plain) + len(marked), []
+    same = total - len(found)
     for gap in _gaps(spec):
-        agreed = [text for text in agreed if not gap.concerns(text)]
         if explained := [each for each in found if gap.concerns(each.text)]:
             gaps.append(f"{gap.sentence} {described(explained, total)}")
             found = [each for each in found if not gap.concerns(each.text)]
-    return Comparison(same, described(found, total), gaps, agreed)
+    return Comparison(same, described(found, total), gaps)
 
 
-def _parted(ids: list[int], marker: int, count: int) -> TokenBatch:
+def gives_same_ids(check: RuntimeCheck, file: Path) -> bool:
+    """Whether a converted file gives the tokenizer's ids, on the texts that no known difference concerns."""
+    known = [*caveats(check.spec), *_gaps(check.spec)]
+    text = "\n".join(text for text in check.texts if not any(each.concerns(text) for each in known))
+    return tokenize(file, text) == check.encoder.encode(text)
+
+
+def _split_at(ids: list[int], marker: int, count: int) -> TokenBatch:
     ends = [index for index, each in enumerate(ids) if each == marker] + [len(ids)]
     if len(ends) != count:
         raise TokexpError(f"{PROGRAM} gave ids for {len(ends):,} texts instead of {count:,}.")
@@ -161,4 +166,7 @@ def tokenize(file: Path, text: str, special: bool = False) -> list[int]:
     cause = next(
         (line for line in lines if re.search("error|assert|what\\(", line, re.IGNORECASE)), lines[-1]
     )
-    raise TokexpError(f"{PROGRAM} gave no ids (exit status {done.returncode}: {cause.strip():.300}).")
+    raise TokexpError(
+        f"{PROGRAM} gave no ids (exit status {done.returncode}: {cause.strip():.300}). Install build "
+        f"{builtins.BUILD} or newer, as new as any checkout, or take it off the PATH to skip the check."
+    )

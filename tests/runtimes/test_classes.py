@@ -17,7 +17,7 @@ from transformers import AutoProcessor, AutoTokenizer
 import tokexp
 from tokexp import TokexpWarning
 
-SWEEP = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/tokenizer_classes.py"))
+SWEEP = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/tokenizer_classes.py"))
 small = SWEEP["small"]
 WHISPER = "openai/whisper-tiny"
 HINDI = ["हिन्दी में लिखा वाक्य", "किताबें पढ़ना अच्छा है"] * 5
@@ -44,8 +44,11 @@ def test_nllb_takes_its_language_options_and_a_new_code(tmp_path):
             assert fast.decode(batch["labels"], skip_special_tokens=True) == "thing"
 
 
-def test_whisper_keeps_its_prefix_prompt_and_spellings(tmp_path):
-    auto = AutoTokenizer.from_pretrained(loaded(WHISPER).save(tmp_path), language="french", task="translate")
+@pytest.mark.parametrize("source", [loaded, AutoTokenizer.from_pretrained], ids=["files", "object"])
+def test_whisper_keeps_its_prefix_prompt_and_spellings(tmp_path, source):
+    auto = AutoTokenizer.from_pretrained(
+        tokexp.load(source(WHISPER)).save(tmp_path), language="french", task="translate"
+    )
     assert auto.encode("") == [50258, 50265, 50358, 50363, 50257]
     assert auto.get_decoder_prompt_ids(language="de", task="transcribe") == [
         (1, 50261),
