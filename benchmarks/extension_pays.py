@@ -18,10 +18,11 @@ from typing import Any
 import torch
 import transformers
 from recovery import load_model, sample, scored, training_text
+from tokexp.model.fit.reader import has_fast_bfloat16
 
 import tokexp
 from tokexp.model.comparison import seconds_per_token
-from tokexp.model.fit.reader import has_fast_bfloat16
+from tokexp.model.score import runner_for
 
 BLOCK, BATCH, RATE = 128, 3, 1e-4
 
@@ -96,7 +97,8 @@ def measure(options: argparse.Namespace, language: str) -> None:
         model.set_attn_implementation("sdpa")
         after, table = scored(model, tok, english)["English"].value, curve.points[-1][1].table
         pairs = {"base": (load_model(options.model), base), "own": (model, tok)}
-        seconds = seconds_per_token(pairs, 8, clock=time.process_time).median()
+        runners = {name: runner_for(*pair) for name, pair in pairs.items()}
+        seconds = seconds_per_token(runners, 8, clock=time.process_time).median()
         bytes_per_token = table["bytes"].sum() / table["tokens"].sum()
         speedup = seconds["base"] * len(base.encode_batch(news).ids) / seconds["own"] / table["tokens"].sum()
         points = "  ".join(f"{at:.0f}: {score.value:.3f}" for at, score in curve.points)

@@ -21,7 +21,7 @@ LAYERS = [
     ["editing"],
     ["analysis"],
     ["deploy"],
-    ["adapt"],
+    ["adaptation"],
     ["display"],
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}

@@ -2,6 +2,7 @@
 from . import bytemap as bytemap
 from . import display as display
 from . import examples as examples
+from .adaptation.adapt import adapt as adapt
 from .analysis.audit import audit as audit
 from .analysis.budget import budget_curve as budget_curve
 from .analysis.compare import compare as compare

@@ -1,43 +1,59 @@
-"""Several models, each with its own tokenizer, on the same text: how well they predict it, and how fast."""
+"""Several models, each with its own tokenizer, on the same text: how well they do, how alike and how fast."""
 
 from __future__ import annotations
 
 import reprlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from tokexp.corpus import documents
-from tokexp.errors import TokexpError, by_name, require, whole_number
+from tokexp.corpus import CorpusLike, documents, read_words
+from tokexp.errors import TokexpError, by_name, whole_number
 from tokexp.model import score
-from tokexp.model.score import BitsPerByte
-from tokexp.tokenizer import Tokenizer
-from tokexp.util import statistics
+from tokexp.model import tasks as task_scores
+from tokexp.model import terms as term_prompts
+from tokexp.model.score import BitsPerByte, Runner
+from tokexp.tokenizer import TokenizerLike
+from tokexp.util import html, statistics
 from tokexp.util.progress import progress
 from tokexp.util.report import Report, interval_text, number_text
-from tokexp.util.statistics import CONFIDENCE, MIN_DOCUMENTS, Estimate
+from tokexp.util.statistics import MIN_DOCUMENTS, Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from torch import nn
+
+    from tokexp.model.behaviour import Scores
+
+TERMS = "terms"  # the `corpus` of the rows of `behaviour` that rest on prompts about terms
 
 _ROUNDS = 5  # of timing, after one that only warms the models up
+_TIMED_DOCUMENTS, _TIMED_TOKENS = 4, 128
 _EXAMPLE = '{"base": (model, base), "extended": (resized, new)}'
+_SCORE_COLUMNS = [
+    *("documents", "score", "score_low", "score_high", "baseline"),
+    *("change", "change_low", "change_high", "p_value", "p_holm", "significant"),
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelComparison(Report):
-    """Models measured against the first.
+    """Models measured against the first. docs/comparing-models.md defines the columns.
 
-    `table` has a row for each corpus and model; docs/recovery.md defines its columns. `documents` holds,
-    for each corpus, every document's bits under each model.
+    `table` has a row for each corpus and model, `behaviour` for each measure too, and `tasks` for each task
+    and model. `documents` holds, for each corpus, every document's bits under each model, and `replies` each
+    model's reply to each prompt about a term.
     """
 
     table: pd.DataFrame
     documents: Mapping[str, pd.DataFrame]
+    behaviour: pd.DataFrame
+    tasks: pd.DataFrame
+    replies: pd.DataFrame
     notes: tuple[str, ...]
 
     @property
@@ -45,162 +61,227 @@ class ModelComparison(Report):
         return self.table["model"].iloc[0]
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """A forest plot: each model's change in bits per byte on each corpus, with its 95% interval."""
+        """A forest plot of each model's change in bits per byte, or if there are none in behaviour."""
         from tokexp.util import plots
 
+        rows, label = self.table[self.table["model"] != self.baseline], "bits per byte"
+        if rows["change"].isna().all():
+            rows, label = self.behaviour.dropna(subset="change"), "behaviour"
+            rows = rows.assign(corpus=rows["corpus"] + ": " + rows["measure"])
         series: dict[str, dict[str, tuple[float, float, float]]] = {}
-        for row in self.table[self.table["model"] != self.baseline].to_dict("records"):
+        for row in rows.to_dict("records"):
             estimate = row["change"], row["change_low"], row["change_high"]
             series.setdefault(row["model"], {})[row["corpus"]] = estimate
         if not series:
             raise TokexpError("A change needs two models. Give compare_models a baseline and one more.")
-        return plots.forest(series, label=f"bits per byte against {self.baseline}, with 95% intervals", ax=ax)
+        return plots.forest(series, label=f"{label} against {self.baseline}, with 95% intervals", ax=ax)
 
     def _headline(self) -> str:
         return (
-            f"Bits per byte against {self.baseline}, where lower is better; * marks a change that holds "
-            "after Holm's correction"
+            f"Changes from {self.baseline}, where fewer bits and higher scores are better; * marks one that "
+            "holds after Holm's correction"
         )
 
-    def _shown(self) -> pd.DataFrame:
-        shown = pd.DataFrame(
-            {
-                "corpus": row["corpus"],
-                "model": row["model"],
-                "bits per byte": f"{row['bits_per_byte']:.3f}",
-                "change (95% interval)": "* " * row["significant"] + interval_text(row, "change", "{:+.2%}"),
+    def _tables(self) -> list[pd.DataFrame]:
+        def change(row: Mapping[Any, Any], form: str) -> dict[str, str]:
+            return {"change (95% interval)": "* " * row["significant"] + interval_text(row, "change", form)}
+
+        main = [
+            {"corpus": row["corpus"], "model": row["model"]}
+            | {"bits per byte": number_text(row["bits_per_byte"], "{:.3f}"), **change(row, "{:+.2%}")}
+            | {
                 "bytes per token": f"{row['bytes_per_token']:.2f}",
                 "bytes per second": number_text(row["bytes_per_second"], "{:,.0f}"),
                 "speedup (95% interval)": interval_text(row, "speedup", "{:.2f}×"),
             }
             for row in self.table.to_dict("records")
+        ]
+        scores = (
+            [
+                {name: row[name] for name in table.columns.drop(_SCORE_COLUMNS)}
+                | {"score": number_text(row["score"], "{:.3f}"), **change(row, "{:+.3f}")}
+                for row in table.to_dict("records")
+            ]
+            for table in (self.behaviour, self.tasks)
         )
-        return shown.loc[:, (shown != "").any()]
+        tables = [pd.DataFrame(rows) for rows in (main, *scores) if rows]
+        return [table.loc[:, (table != "").any()] for table in tables]
+
+    def _shown_as_text(self) -> list[str]:
+        return ["\n\n".join(table.to_string(index=False) for table in self._tables())]
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + html.block("".join(map(html.frame, self._tables())))
 
 
 def compare_models(
-    models: Mapping[str, tuple[Any, Any]],
-    corpora: Mapping[str, Any],
+    models: Mapping[str, tuple[nn.Module, TokenizerLike]],
+    corpora: Mapping[str, CorpusLike],
     *,
+    tasks: Mapping[str, task_scores.Records | task_scores.Task] | None = None,
+    terms: CorpusLike | None = None,
     generate_tokens: int = 32,
     window: int | None = None,
     batch_tokens: int = 1_024,
     seed: int = 0,
 ) -> ModelComparison:
-    """Bits per byte and generation speed of each model on each corpus, against the first model.
+    """Each model's bits per byte, behaviour, task scores and speed, against the first model.
 
         compare_models({"base": (model, base), "extended": (resized, new)}, {"Greek": held_out})
 
-    `models` maps a name to a transformers model and its tokenizer, which is anything that `load` takes.
-    `corpora` maps a name to anything that `Corpus` takes; each is read into memory. Intervals are paired by
-    document, so they show a change that is far smaller than the spread between documents.
-
-    Each model is timed as it generates `generate_tokens` tokens, several times; 0 skips that. Its bytes per
-    second are its tokens per second, times the corpus's bytes per token. `window`, `batch_tokens` and
-    `seed` are those of `bits_per_byte`.
+    - `models` maps a name to a transformers model or a SentenceTransformer, and its tokenizer.
+    - `corpora` maps a name to any corpus; each is read into memory. Intervals are paired by document.
+    - `tasks` maps a name to records, or to a JSONL file of them: {"context", "choices", "answer"},
+      {"query", "document"} or {"text", "label"}.
+    - `terms` are words to ask the models about. By default they are a sample of the words that are new
+      tokens, if those came from `add_words` or the model answers prompts.
+    - `generate_tokens` is the length of the text that is generated and timed. 0 skips both.
+    - `window`, `batch_tokens` and `seed` are those of `bits_per_byte`.
     """
-    require("torch", "model")
-    generate_tokens = whole_number("generate_tokens", generate_tokens, minimum=0)
-    batch_tokens, seed = whole_number("batch_tokens", batch_tokens), whole_number("seed", seed, minimum=0)
+    tokens, seed = whole_number("generate_tokens", generate_tokens, 0), whole_number("seed", seed, minimum=0)
     # Everything is checked before anything is scored, which can take long.
-    pairs = {name: _checked(name, pair, window) for name, pair in by_name("models", models, _EXAMPLE).items()}
+    runners = _runners(models, window, batch_tokens)
     texts = {
         name: list(documents(corpus, name=f"corpora[{name!r}]"))
         for name, corpus in by_name("corpora", corpora, '{"Greek": held_out}').items()
     }
-    seconds = seconds_per_token(pairs, generate_tokens) if generate_tokens else None
-    options: dict[str, Any] = {"window": window, "batch_tokens": batch_tokens, "seed": seed}
-    scores = {
-        corpus: {name: score.bits_per_byte(*pair, lines, **options) for name, pair in pairs.items()}
-        for corpus, lines in texts.items()
-    }
-    return compared(scores, seconds, seed)
+    records = task_scores.read_tasks(tasks, runners.values())
+    listed = None if terms is None else list(dict.fromkeys(read_words(terms)))
+    from tokexp.model import behaviour
+
+    (first, base), *rest = runners.items()
+    others = {name: runner for name, runner in rest if runner.outputs.kind == base.outputs.kind}
+    seconds = seconds_per_token(runners, tokens, next(iter(texts.values()))) if tokens else None
+    scores: dict[str, dict[str, BitsPerByte]] = {}
+    measured: dict[tuple[str, ...], dict[str, Scores]] = {}
+    for corpus, lines in texts.items():
+        read = {
+            name: [one for part in score.read(each, lines) for one in part] for name, each in runners.items()
+        }
+        scores[corpus] = {name: score.summarize(runners[name], [read[name]], corpus, seed) for name in read}
+        for name, other in others.items():
+            measured[corpus, name] = behaviour.measure(base, other, read[first], read[name])
+            if tokens and base.outputs.kind == "causal":
+                measured[corpus, name] |= behaviour.new_tokens_used(base, other, read[name], tokens)
+
+    words = listed or _new_words(base, list(others.values()))
+    replies, by_model = behaviour.ask_about(words, {first: base, **others}, tokens)
+    for name, found in by_model.items():
+        measured.setdefault((TERMS, name), {}).update(found)
+
+    results: dict[tuple[str, ...], Scores] = {}
+    for task, own in records.items():
+        hits = {name: task_scores.hits(own, runner) for name, runner in runners.items()}
+        results |= {(task, name): behaviour.Scores(hits[name], hits[first]) for name in runners}
+        for name in others if own.shape == "retrieval" else ():
+            if "cosine" in measured[next(iter(texts)), name]:  # Their vectors are of one width.
+                mixed = behaviour.Scores(task_scores.retrieve(own, others[name], base), hits[first])
+                measured.setdefault((task, name), {})["retrieval from the base's index"] = mixed
+
+    rows = {(*key, measure): each for key, found in measured.items() for measure, each in found.items()}
+    return ModelComparison(
+        _main_table(scores, seconds, seed),
+        {
+            corpus: pd.DataFrame({name: own.table["bits"] for name, own in each.items()})
+            for corpus, each in scores.items()
+        },
+        _score_table(rows, ["corpus", "model", "measure"], first, seed),
+        _score_table(results, ["task", "model"], first, seed),
+        replies,
+        tuple(_notes(scores)),
+    )
 
 
-def _checked(name: str, pair: Any, window: int | None) -> tuple[Any, Tokenizer]:
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise TokexpError(
-            f"models[{name!r}] must be a model and its tokenizer, as in {_EXAMPLE}, not {reprlib.repr(pair)}."
-        )
-    try:
-        return pair[0], score.checked(pair[0], pair[1], window)[0]
-    except TokexpError as error:
-        raise TokexpError(f"models[{name!r}]: {error}") from error
+def _runners(models: Mapping[str, Any], window: int | None, batch_tokens: int) -> dict[str, Runner]:
+    runners = {}
+    for name, pair in by_name("models", models, _EXAMPLE).items():
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TokexpError(
+                f"models[{name!r}] must be a model and its tokenizer, as in {_EXAMPLE}, not "
+                f"{reprlib.repr(pair)}."
+            )
+        try:
+            runners[name] = score.runner_for(pair[0], pair[1], window, batch_tokens)
+        except TokexpError as error:
+            raise TokexpError(f"models[{name!r}]: {error}") from error
+    if len({each.outputs.can_write or each.outputs.kind for each in runners.values()}) > 1:
+        kinds = ", ".join(f"{name} is {each.outputs.kind}" for name, each in runners.items())
+        raise TokexpError(f"The models are of different kinds ({kinds}). Load them with one class.")
+    return runners
+
+
+def _new_words(base: Runner, others: Sequence[Runner]) -> list[str]:
+    wanted = (each.tok for each in others if term_prompts.are_wanted(base, each.tok))
+    found = (term_prompts.new_words(base.tok, tok, term_prompts.PROMPTS) for tok in wanted)
+    return next(filter(None, found), [])
 
 
 def seconds_per_token(
-    pairs: Mapping[str, tuple[Any, Tokenizer]], tokens: int, clock: Callable[[], float] = time.perf_counter
+    runners: Mapping[str, Runner],
+    tokens: int,
+    texts: Sequence[str] = (),
+    clock: Callable[[], float] = time.perf_counter,
 ) -> pd.DataFrame:
-    """A column for each model and a row for each round. Taking turns cancels the machine's slow drifts."""
-    from tokexp.model import forward
+    """A column for each model and a row for each round. Taking turns cancels the machine's slow drifts.
 
-    def timed(model: Any, tok: Tokenizer) -> float:
+    A model that can write generates `tokens` tokens. Any other reads the start of `texts`.
+    """
+    from tokexp.model import behaviour
+
+    tok = next(iter(runners.values())).tok
+    texts = [behaviour.cut(tok, text, _TIMED_TOKENS) for text in texts[:_TIMED_DOCUMENTS]]
+
+    def timed(runner: Runner) -> float:
         began = clock()
-        made = forward.generate(model, forward.start_id(model, tok), tokens)
-        return (clock() - began) / len(made)
+        done = behaviour.work(runner, tokens, texts)
+        return (clock() - began) / max(done, 1)
 
-    with progress("Timing generation", " rounds", range(1 + _ROUNDS)) as bar:
-        return pd.DataFrame([{name: timed(*pair) for name, pair in pairs.items()} for _ in bar][1:])
+    with progress("Timing", " rounds", range(1 + _ROUNDS)) as bar:
+        return pd.DataFrame([{name: timed(runner) for name, runner in runners.items()} for _ in bar][1:])
 
 
-def compared(
-    scores: Mapping[str, Mapping[str, BitsPerByte]], seconds: pd.DataFrame | None, seed: int = 0
-) -> ModelComparison:
-    """The comparison of `scores[corpus][model]`, with the timings of `seconds_per_token` if there are any."""
-    rows, notes = [], []
+def _main_table(
+    scores: Mapping[str, Mapping[str, BitsPerByte]], seconds: pd.DataFrame | None, seed: int
+) -> pd.DataFrame:
+    rows = []
     for corpus, by_model in scores.items():
-        baseline = next(iter(by_model))
-        if len(by_model[baseline].table) < MIN_DOCUMENTS:
+        first, baseline = next(iter(by_model.items()))
+        for name, own in by_model.items():
+            size, tokens = int(own.table["bytes"].sum()), int(own.table["tokens"].sum())
+            bits = baseline.table["bits"]
+            extra = None if name == first or np.isnan(own.value) else own.table["bits"] - bits
+            row = {"model": name, "corpus": corpus, "documents": len(bits), "bytes": size, "tokens": tokens}
+            row |= Estimate(own.value, own.low, own.high).columns("bits_per_byte")
+            row |= statistics.paired("change", extra, bits, seed=seed)
+            if np.isnan(own.value):
+                row |= Estimate(np.nan, np.nan, np.nan).columns("change")
+            rate, speedup = np.nan, Estimate(np.nan, np.nan, np.nan)
+            if seconds is not None:
+                # The geometric mean, as in the speedup, so that the ratio of two rates is the speedup.
+                rate = size / tokens / float(np.exp(np.log(seconds[name]).mean()))
+                before = seconds[first] * baseline.table["tokens"].sum()
+                speedup = statistics.timing_ratio(before, seconds[name] * tokens)
+            row |= {"bytes_per_token": size / tokens, "bytes_per_second": rate}
+            rows.append(row | speedup.columns("speedup"))
+    return statistics.with_significance(pd.DataFrame(rows), "change")
+
+
+def _score_table(
+    scores: Mapping[tuple[str, ...], Scores], keys: list[str], first: str, seed: int
+) -> pd.DataFrame:
+    rows = [dict(zip(keys, key, strict=True)) | each.columns(seed) for key, each in scores.items()]
+    rows = [row | statistics.paired("change", None, []) if row["model"] == first else row for row in rows]
+    return statistics.with_significance(pd.DataFrame(rows, columns=[*keys, *_SCORE_COLUMNS]), "change")
+
+
+def _notes(scores: Mapping[str, Mapping[str, BitsPerByte]]) -> list[str]:
+    notes = []
+    for corpus, by_model in scores.items():
+        if len(next(iter(by_model.values())).table) < MIN_DOCUMENTS:
             notes.append(
                 f"{corpus} has fewer than {MIN_DOCUMENTS} documents, too few for a paired interval. Give "
                 "more, or cut them into paragraphs."
             )
         for name, own in by_model.items():
-            rows.append(
-                {"model": name, "corpus": corpus}
-                | _quality(own, by_model[baseline], name == baseline, seed)
-                | _speed(by_model, name, seconds)
-            )
             notes += [f"{name} on {corpus}: {note}" for note in own.notes if note != score.FEW_DOCUMENTS]
-    table = pd.DataFrame(rows)
-    table["p_holm"] = statistics.holm(table["p_value"])
-    # Where a few documents carry the whole change, the interval is more careful than the test.
-    table["significant"] = (table["p_holm"] < 1 - CONFIDENCE) & (
-        table["change_low"] * table["change_high"] > 0
-    )
-    bits = {
-        corpus: pd.DataFrame({name: own.table["bits"] for name, own in by_model.items()})
-        for corpus, by_model in scores.items()
-    }
-    return ModelComparison(table, bits, tuple(notes))
-
-
-def _quality(own: BitsPerByte, baseline: BitsPerByte, is_baseline: bool, seed: int) -> dict[str, Any]:
-    extra = own.table["bits"] - baseline.table["bits"]
-    change = (
-        Estimate(0.0, 0.0, 0.0)
-        if is_baseline
-        else statistics.ratio_interval(extra, baseline.table["bits"], seed=seed)
-    )
-    return {
-        "documents": len(own.table),
-        "bytes": int(own.table["bytes"].sum()),
-        "tokens": int(own.table["tokens"].sum()),
-        **Estimate(own.value, own.low, own.high).columns("bits_per_byte"),
-        **change.columns("change"),
-        "p_value": np.nan if is_baseline else statistics.paired_p_value(extra),
-        "p_holm": np.nan,  # these two need the whole table
-        "significant": False,
-    }
-
-
-def _speed(by_model: Mapping[str, BitsPerByte], name: str, seconds: pd.DataFrame | None) -> dict[str, float]:
-    baseline = next(iter(by_model))
-    tokens = {each: by_model[each].table["tokens"].sum() for each in (baseline, name)}
-    bytes_per_token = float(by_model[name].table["bytes"].sum() / tokens[name])
-    rate, speedup = np.nan, Estimate(np.nan, np.nan, np.nan)
-    if seconds is not None:
-        # The geometric mean, as in the speedup, so that the ratio of two rates is the speedup.
-        rate = bytes_per_token / float(np.exp(np.log(seconds[name]).mean()))
-        speedup = statistics.timing_ratio(seconds[baseline] * tokens[baseline], seconds[name] * tokens[name])
-    return {"bytes_per_token": bytes_per_token, "bytes_per_second": rate, **speedup.columns("speedup")}
+    return notes

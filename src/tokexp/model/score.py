@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from tokexp.corpus import chunks, describe, documents
+from tokexp.corpus import CorpusLike, chunks, describe, documents
 from tokexp.corpus.sketch import Sketch, training_note
-from tokexp.errors import TokexpError, require, whole_number
+from tokexp.errors import TokexpError, plural, require, whole_number
 from tokexp.model import checks
-from tokexp.tokenizer import Tokenizer, load
+from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 from tokexp.util.progress import progress
 from tokexp.util.report import Report
 from tokexp.util.statistics import MIN_DOCUMENTS, Estimate, ratio_interval
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from tokexp.model.outputs import Outputs
 
 _DEFAULT_WINDOW = 2_048
 _CHUNK_CHARS = 500_000
@@ -48,13 +52,37 @@ class BitsPerByte(Report):
     def _headline(self) -> str:
         interval = "" if math.isnan(self.low) else f" (95% interval {self.low:.3f} to {self.high:.3f})"
         return (
-            f"{self.value:.3f} bits per byte{interval} on {len(self.table):,} documents: "
+            f"{self.value:.3f} bits per byte{interval} on {plural(len(self.table), 'document')}: "
             f"{self.table['bytes'].sum():,} bytes in {self.table['tokens'].sum():,} tokens"
         )
 
 
+class Runner(NamedTuple):
+    """A model with its tokenizer, checked and ready to run."""
+
+    outputs: Outputs
+    tok: Tokenizer
+    window: int  # the most tokens that it reads at once
+    batch_tokens: int
+
+
+class Reading(NamedTuple):
+    """One document as a model read it. `bits` and `predicted` are empty if it predicts no next token."""
+
+    text: str
+    ids: list[int]
+    bits: list[float]  # the loss on each token
+    predicted: list[int]  # the likeliest id in each token's place
+
+
 def bits_per_byte(
-    model: Any, tok: Any, corpus: Any, *, window: int | None = None, batch_tokens: int = 1_024, seed: int = 0
+    model: nn.Module,
+    tok: TokenizerLike,
+    corpus: CorpusLike,
+    *,
+    window: int | None = None,
+    batch_tokens: int = 1_024,
+    seed: int = 0,
 ) -> BitsPerByte:
     """The bits that `model` needs for `corpus`, over its UTF-8 bytes. It compares across tokenizers.
 
@@ -66,99 +94,115 @@ def bits_per_byte(
 
         tokexp.bits_per_byte(model, "HuggingFaceTB/SmolLM2-135M", "held-out.txt").value
     """
+    seed, runner = whole_number("seed", seed, minimum=0), runner_for(model, tok, window, batch_tokens)
+    if not runner.outputs.can_write:
+        raise TokexpError(
+            f"bits_per_byte needs a model that predicts the next token, and this {type(model).__name__} does "
+            "not. Load it with AutoModelForCausalLM, or use tokexp.compare_models, which takes any model."
+        )
+    return summarize(runner, read(runner, documents(corpus)), describe(corpus), seed)
+
+
+def runner_for(
+    model: nn.Module, tok: TokenizerLike, window: int | None = None, batch_tokens: int = 1_024
+) -> Runner:
+    """Check a user's model, tokenizer and options."""
     require("torch", "model")
+    from tokexp.model.outputs import outputs_for, start_id
+
+    outputs, tok = outputs_for(model), load(tok)
+    if window is None:
+        window = min(_DEFAULT_WINDOW, outputs.limit or _DEFAULT_WINDOW)
+    elif (window := whole_number("window", window, minimum=2)) > (outputs.limit or window):
+        raise TokexpError(
+            f"window={window} is longer than the model's context. Give at most {outputs.limit}."
+        )
+    checks.require_match(outputs.model, tok, "tok", whole=False)
+    if outputs.can_write:
+        start_id(outputs.model, tok)
+    return Runner(outputs, tok, window, whole_number("batch_tokens", batch_tokens))
+
+
+def read(runner: Runner, texts: Iterable[str]) -> Iterator[list[Reading]]:
+    """Stream the documents in chunks, with the model's loss and prediction for each token."""
+    for chunk in chunks(texts, _CHUNK_CHARS):
+        encoded = runner.tok.encode_batch(chunk)
+        readings = [Reading(text, ids, [], []) for text, ids in zip(chunk, encoded, strict=True)]
+        if runner.outputs.can_write:
+            _predict(runner, readings)
+        yield readings
+
+
+def _predict(runner: Runner, readings: Sequence[Reading]) -> None:
     from tokexp.model import forward
+    from tokexp.model.outputs import Example, start_id
 
-    batch_tokens, seed = whole_number("batch_tokens", batch_tokens), whole_number("seed", seed, minimum=0)
-    tok, size, start = checked(model, tok, window)
-    texts = documents(corpus)
+    outputs, size = runner.outputs, runner.window
+    pending = [window for at, each in enumerate(readings) for window in forward.windows(at, each.ids, size)]
+    start, eos = start_id(outputs.model, runner.tok), getattr(outputs.config, "eos_token_id", None)
+    source = [eos if isinstance(eos, int) else start] if outputs.kind == "seq2seq" else []
+    examples = [Example([*source, start, *window.ids[:-1]], len(source)) for window in pending]
 
-    rows: list[tuple[int, int, float]] = []
-    first: list[tuple[list[int], NDArray[np.float64]]] = []  # by token, in case the documents prove few
-    altered, sketch = 0, Sketch()
-    with forward.frozen(model), progress("Scoring", " tokens", total=0) as bar:
-        for chunk in chunks(texts, _CHUNK_CHARS):
-            encoded = list(tok.encode_batch(chunk))
-            bar.total += sum(map(len, encoded))
-            bits = _token_bits(model, encoded, start, size, batch_tokens, bar)
-            sizes = (len(text.encode(errors="surrogatepass")) for text in chunk)
-            rows += zip(sizes, map(len, encoded), map(math.fsum, bits), strict=True)
-            first += list(zip(encoded, bits, strict=True))[: MIN_DOCUMENTS - len(first)]
-            altered += sum(text != back for text, back in zip(chunk, tok.decode_batch(encoded), strict=True))
-            sketch |= Sketch.of(chunk)
-    table = pd.DataFrame(rows, columns=["bytes", "tokens", "bits"])
+    def scored(number: int, logits: Tensor) -> tuple[list[float], list[int]]:
+        _, ids, context = pending[number]
+        bar.update(len(ids) - context)
+        return token_bits(logits[context:], ids[context:]).tolist(), logits[context:].argmax(-1).tolist()
+
+    with progress("Scoring", " tokens", total=sum(len(each.ids) for each in readings)) as bar:
+        results = forward.run(outputs, examples, runner.batch_tokens, scored)
+    for window, (bits, predicted) in zip(pending, results, strict=True):
+        readings[window.document].bits.extend(bits)
+        readings[window.document].predicted.extend(predicted)
+
+
+def token_bits(logits: Tensor, ids: Sequence[int]) -> Tensor:
+    """The loss in bits on each id, given a row of logits for each."""
+    return -logits.log_softmax(-1)[range(len(ids)), ids] / math.log(2)
+
+
+def summarize(runner: Runner, readings: Iterable[list[Reading]], corpus: str, seed: int) -> BitsPerByte:
+    """The score of the documents of `corpus`. Its bits are NaN if the model predicts no next token."""
+    tok, rows, altered, sketch = runner.tok, [], 0, Sketch()
+    first: list[Reading] = []  # by token, in case the documents prove few
+    for chunk in readings:
+        texts, encoded, bits, _ = zip(*chunk, strict=True)
+        sizes = (len(text.encode(errors="surrogatepass")) for text in texts)
+        rows += list(zip(sizes, map(len, encoded), map(math.fsum, bits), strict=True))
+        first += chunk[: MIN_DOCUMENTS - len(first)]
+        altered += sum(text != back for text, back in zip(texts, tok.decode_batch(encoded), strict=True))
+        sketch |= Sketch.of(texts)
+    leak = training_note(tok.recipe, sketch, tok.spec.name, corpus)
+    table, notes = pd.DataFrame(rows, columns=["bytes", "tokens", "bits"]), [leak] if leak else []
     if not table["tokens"].any():
-        raise TokexpError(f"{tok.spec.name} gives no token for corpus ({describe(corpus)}). Give other text.")
+        raise TokexpError(f"{tok.spec.name} gives no token for corpus ({corpus}). Give other text.")
+    if not runner.outputs.can_write:
+        return BitsPerByte(np.nan, np.nan, np.nan, table.assign(bits=np.nan), tuple(notes))
     if not np.isfinite(table["bits"]).all():
         raise TokexpError(
-            f"The model's loss is not finite in {model.dtype}. Check its weights, or use float32."
+            f"The model's loss is not finite in {runner.outputs.model.dtype}. Check its weights, or use "
+            "float32."
         )
-
-    notes = []
     if len(table) >= MIN_DOCUMENTS:
         estimate = ratio_interval(table["bits"], table["bytes"], seed=seed)
     else:
         estimate = _interval_over_stretches(tok, first, table["bytes"].sum(), seed)
         notes.append(FEW_DOCUMENTS)
-    if leak := training_note(tok.recipe, sketch, tok.spec.name, describe(corpus)):
-        notes.append(leak)
     if altered:
         notes.append(
             f"The tokenizer normalizes or drops text in {altered:,} of the documents. The model pays nothing "
             "for what is lost, which flatters it."
         )
-    if model.config.is_encoder_decoder:
+    if runner.outputs.kind == "seq2seq":
         notes.append("The decoder was scored with an empty source. Compare only with versions of this model.")
     return BitsPerByte(*estimate, table, tuple(notes))
 
 
-def checked(model: Any, tok: Any, window: int | None) -> tuple[Tokenizer, int, int]:
-    """Refuse what cannot be scored. Otherwise give the tokenizer, the window's size and the start token."""
-    from tokexp.model import forward, tensors
-
-    model = tensors.transformer_of(model)
-    forward.require_language_model(model, "bits_per_byte")
-    size, tok = _window_size(window, forward.context_length(model)), load(tok)
-    checks.require_match(model, tok, "tok", whole=False)
-    return tok, size, forward.start_id(model, tok)
-
-
-def _window_size(window: int | None, limit: int | None) -> int:
-    if window is None:
-        return min(_DEFAULT_WINDOW, limit or _DEFAULT_WINDOW)
-    window = whole_number("window", window, minimum=2)
-    if limit is not None and window > limit:
-        raise TokexpError(f"window={window} is longer than the model's context. Give at most {limit}.")
-    return window
-
-
-def _token_bits(
-    model: Any, encoded: Sequence[list[int]], start: int, size: int, batch_tokens: int, bar: Any
-) -> list[NDArray[np.float64]]:
-    """The loss on each token of each document."""
-    import torch
-
-    from tokexp.model import forward
-
-    pending = [window for at, ids in enumerate(encoded) for window in forward.windows(at, ids, size)]
-    # A long document's windows are all of one length, so the stable sort in `batches` keeps their order.
-    parts: list[list[NDArray[np.float64]]] = [[np.zeros(0)] for _ in encoded]
-    for batch in forward.batches(pending, batch_tokens):
-        for window, logits in zip(batch, forward.logits_of(model, batch, start), strict=True):
-            targets = torch.tensor(window.ids[window.context :], device=logits.device)
-            scored = logits[window.context : len(window.ids)].float()
-            nats = torch.nn.functional.cross_entropy(scored, targets, reduction="none")
-            parts[window.document].append(nats.cpu().double().numpy() / math.log(2))
-            bar.update(len(targets))
-    return [np.concatenate(each) for each in parts]
-
-
 def _interval_over_stretches(
-    tok: Tokenizer, scored: Sequence[tuple[list[int], NDArray[np.float64]]], total_bytes: int, seed: int
+    tok: Tokenizer, readings: Sequence[Reading], total_bytes: int, seed: int
 ) -> Estimate:
     """A block bootstrap, which gives one book an interval too."""
-    bits = np.concatenate([each for _, each in scored])
-    sizes = np.array([len(tok.token_bytes(index)) for ids, _ in scored for index in ids], dtype=np.float64)
+    bits = np.concatenate([reading.bits for reading in readings])
+    sizes = np.array([len(tok.token_bytes(index)) for each in readings for index in each.ids], np.float64)
     sizes *= total_bytes / sizes.sum()  # a dummy prefix is a byte of the tokens but not of the text
     starts = np.unique(np.arange(MIN_DOCUMENTS) * len(bits) // MIN_DOCUMENTS)
     return ratio_interval(np.add.reduceat(bits, starts), np.add.reduceat(sizes, starts), seed=seed)

@@ -1,14 +1,15 @@
 import math
+from functools import partial
 
 import numpy as np
-import pandas as pd
 import pytest
 import tiny_models as tiny
 from scipy import stats
 from tiny_models import NEW_TEXT, OLD_TEXT, base, extended, torch
 
-from tokexp import TokexpError, bits_per_byte, compare_models, resize_embeddings
-from tokexp.model import comparison, forward
+from tokexp import TokexpError, compare_models, resize_embeddings
+from tokexp.model import behaviour, comparison
+from tokexp.model.score import runner_for
 
 MIXED = OLD_TEXT[:20] + NEW_TEXT[:20]
 
@@ -23,7 +24,9 @@ def test_the_paired_interval_shows_a_change_that_the_unpaired_ones_hide():
     first, second = tiny.model(), tiny.model()
     second.model.norm.weight.data *= 1.005
     corpus = [text[:30] for text in MIXED]
-    result = compare_models({"a": (first, base()), "b": (second, base())}, {"mixed": iter(corpus)})
+    result = compare_models(
+        {"a": (first, base()), "b": (second, base())}, {"mixed": iter(corpus)}, generate_tokens=2
+    )
     a, b = result.table.to_dict("records")
     old, new = (np.array([own_bits(model, base(), text) for text in corpus]) for model in (first, second))
     assert b["bits_per_byte"] == pytest.approx(new.sum() / len("".join(corpus).encode()), rel=1e-5)
@@ -39,28 +42,29 @@ def test_the_paired_interval_shows_a_change_that_the_unpaired_ones_hide():
     assert a["speedup"] == 1 and b["bytes_per_second"] == pytest.approx(a["bytes_per_second"] * b["speedup"])
 
 
-def test_speed_from_hand_worked_timings():
+def test_speed_from_hand_worked_timings(monkeypatch):
     """The second model takes twice as long for a token, but needs one where the first needs one a byte."""
     grown = resize_embeddings(tiny.model(), base(), extended())
-    pairs = {"base": (tiny.model(), base()), "new": (grown, extended())}
     word = max((extended().decode([index]) for index in extended().encode(NEW_TEXT[4])), key=len)
     size = len(word.encode())
     assert size > 2
     ticks = iter(np.cumsum([0, 99, 0, 99] + [0, 1, 0, 2] * 5))
-    seconds = comparison.seconds_per_token(pairs, 4, clock=lambda: next(ticks))
-    pd.testing.assert_frame_equal(seconds, pd.DataFrame({"base": [0.25] * 5, "new": [0.5] * 5}))
-    scores = {"el": {name: bits_per_byte(*pair, [word]) for name, pair in pairs.items()}}
-    table = comparison.compared(scores, seconds).table
+    timer = partial(comparison.seconds_per_token, clock=lambda: next(ticks))
+    monkeypatch.setattr(comparison, "seconds_per_token", timer)
+    pairs = {"base": (tiny.model(), base()), "new": (grown, extended())}
+    table = compare_models(pairs, {"el": [word]}, generate_tokens=4).table
     assert table["bytes_per_second"].tolist() == pytest.approx([4, 2 * size])
     assert table["speedup"].tolist() == pytest.approx([1, size / 2])
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "t5"])
-def test_generation_is_cut_short_by_nothing_but_the_context(kind):
+def test_timed_generation_is_cut_short_by_nothing_but_the_context(kind):
     model = tiny.model(kind)
-    model.generation_config.eos_token_id = forward.generate(model, 267, 1)[0]
+    model.generation_config.eos_token_id = model.generate(torch.tensor([[267]]), max_new_tokens=1)[
+        0, 1
+    ].item()
     model.generation_config.max_new_tokens = 2
-    assert len(forward.generate(model, 267, 70)) == (63 if kind == "gpt2" else 70)
+    assert behaviour.work(runner_for(model, base()), 70, []) == (63 if kind == "gpt2" else 70)
 
 
 def test_views_and_notes():
@@ -82,6 +86,7 @@ def test_refusals():
         ({"a": tiny.model()}, {"x": OLD_TEXT}, {}, "a model and its tokenizer"),
         (good | {"b": (tiny.model(), extended())}, {"x": OLD_TEXT}, {}, r"models\['b'\].*too few"),
         ({"a": good["a"][::-1]}, {"x": OLD_TEXT}, {}, "must be a transformers model"),
+        (good | {"b": (tiny.model("bert"), base())}, {"x": OLD_TEXT}, {}, "a is causal, b is masked"),
         (good, {"x": []}, {}, r"corpora\['x'\]"),
         (good, {"x": OLD_TEXT}, {"generate_tokens": -1}, "generate_tokens"),
     ]:
