@@ -17,6 +17,7 @@ from tokexp.encoding.encoder import Encoder
 from tokexp.encoding.fast import tables
 from tokexp.encoding.fast.backend import runs_on_kernel
 from tokexp.encoding.fast.lane_kernel import FEW
+from tokexp.encoding.patterns import without_prefix_stage
 from tokexp.errors import TokexpError
 from tokexp.spec import Spec
 from tokexp.tokenizer import TokenizerLike, load
@@ -57,7 +58,7 @@ class Speeds(Report):
 def speeds(tok: TokenizerLike, corpus: CorpusLike) -> Speeds:
     """Time each way to run a tokenizer's merges, on the first 500 characters of up to 2,000 documents."""
     spec = load(tok).spec
-    if not runs_on_kernel(spec):
+    if not runs_on_kernel(without_prefix_stage(spec)):
         raise TokexpError(f"{spec.name} is encoded by its own library, so there is no kernel to time.")
     texts = [text[:_MAX_CHARS] for text in islice(documents(corpus), _MAX_DOCUMENTS)]
     pieces = [

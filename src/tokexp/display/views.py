@@ -9,6 +9,7 @@ import pandas as pd
 from tokexp.analysis.compare import new_ids
 from tokexp.encoding import reference, stages
 from tokexp.encoding.fast.backend import runs_on_kernel
+from tokexp.encoding.patterns import without_prefix_stage
 from tokexp.errors import TokexpError, plural
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, TokenizerLike, load
@@ -109,7 +110,7 @@ def merge_tree(tok: TokenizerLike, word: str, *, base: "TokenizerLike | None" = 
     """
     tok = load(tok)
     spec = tok.spec
-    if not runs_on_kernel(spec):
+    if not runs_on_kernel(without_prefix_stage(spec)):
         why = (
             "only `tokenizers` can run them"
             if spec.rules.has_merges
