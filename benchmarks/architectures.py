@@ -1,9 +1,10 @@
 """Resize each of transformers' causal, vision-language and speech architectures, as a tiny random model.
 
-HF_HUB_OFFLINE=1 python benchmarks/architectures.py [MODEL_TYPE ...]
+HF_HUB_OFFLINE=1 python benchmarks/architectures.py [--quick] [MODEL_TYPE ...]
 
 Each model is grown once and pruned once. It works if old text keeps its logits, the last id gives a finite
 loss, every setting still names the same token, and a saved and reloaded copy agrees in all of that.
+--quick adds the classifiers, and only resizes each model, which runs resize_embeddings' own check of outputs.
 """
 
 import argparse
@@ -23,8 +24,10 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 import tokexp
+from tokexp.model import probe
 
 FAMILIES = {"causal": "CAUSAL_LM", "vision-language": "IMAGE_TEXT_TO_TEXT", "speech": "SPEECH_SEQ_2_SEQ"}
+FAMILIES |= {"classifier": "SEQUENCE_CLASSIFICATION"}
 MAX_PARAMETERS = 40_000_000
 MERGES = [("q", "q"), ("x", "y"), ("xy", "z"), ("t", "h"), ("th", "e"), ("Ġ", "the"), ("a", "n"), ("an", "d")]
 SPECIAL = [f"<|{number}|>" for number in range(40)]
@@ -195,7 +198,7 @@ def reloaded(model: Any) -> Any:
         return type(model).from_pretrained(folder, dtype=torch.float32).eval()
 
 
-def faults(model: Any, old: tokexp.Tokenizer, new: tokexp.Tokenizer, text: str = TEXT) -> Iterator[str]:
+def problems(model: Any, old: tokexp.Tokenizer, new: tokexp.Tokenizer, text: str = TEXT) -> Iterator[str]:
     """Resize a copy of the model, and say what is wrong with it."""
     before, named = outputs(model, old.encode(text, allow_special=True)), attributes(model)
     old_ids = [
@@ -238,7 +241,7 @@ def verdict(model_type: str, class_name: str) -> tuple[str, str]:
     refusals = []
     for edit, new in edits().items():
         try:
-            found = list(faults(model, base(), new))
+            found = list(problems(model, base(), new))
         except tokexp.TokexpError as error:
             refusals.append(f"{edit}: {error}")
             continue
@@ -249,8 +252,26 @@ def verdict(model_type: str, class_name: str) -> tuple[str, str]:
     return ("refused", " ".join(refusals)) if refusals else ("works", "")
 
 
+def quick_verdict(model_type: str, class_name: str) -> tuple[str, str]:
+    """As `verdict`, for one edit that prunes and grows. A model that needs more than text is "unchecked"."""
+    try:
+        model = tiny_model(model_type, class_name)
+    except Exception as error:
+        return "skipped", f"no tiny model: {type(error).__name__}: {error}"
+    new = tokexp.add_words(edits()["prune"], ["καλή"])
+    try:
+        tokexp.resize_embeddings(model, base(), new)
+    except Exception as error:
+        return "refused" if isinstance(error, tokexp.TokexpError) else "broken", str(error)
+    try:
+        compared = probe.outputs_of(model, [*range(8)], [0])
+    except Exception as error:
+        return "unchecked", f"{type(error).__name__}: {error}"
+    return ("works", "") if compared else ("unchecked", "no outputs")
+
+
 def blamed(model: Any, reason: str) -> tuple[str, str]:
-    """A fault is not the resize's if the model does not survive a plain save and reload either."""
+    """A problem is not the resize's if the model does not survive a plain save and reload either."""
     ids = base().encode(TEXT, allow_special=True)
     try:
         if torch.allclose(outputs(reloaded(copy.deepcopy(model)), ids), outputs(model, ids), 1e-4, 1e-4):
@@ -263,19 +284,22 @@ def blamed(model: Any, reason: str) -> tuple[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model_types", nargs="*", help="only these, such as llama or whisper")
-    only = parser.parse_args().model_types
+    parser.add_argument("--quick", action="store_true")
+    arguments = parser.parse_args()
+    only, judge = arguments.model_types, quick_verdict if arguments.quick else verdict
+    families = [family for family in FAMILIES if arguments.quick or family != "classifier"]
     torch.set_num_threads(1)
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     warnings.simplefilter("ignore")
-    counts, seen = {family: Counter() for family in FAMILIES}, set()
-    for family in FAMILIES:
+    counts, seen = {family: Counter() for family in families}, set()
+    for family in families:
         for model_type, class_name in classes(family).items():
             if class_name not in seen and (not only or model_type in only):
                 seen.add(class_name)
-                outcome, reason = verdict(model_type, class_name)
+                outcome, reason = judge(model_type, class_name)
                 counts[family][outcome] += 1
-                print(f"{outcome:8}{model_type} ({class_name}) {' '.join(reason.split()):.260}", flush=True)
+                print(f"{outcome:10}{model_type} ({class_name}) {' '.join(reason.split()):.260}", flush=True)
     print(f"\ntransformers {transformers.__version__}, {time.process_time():.0f} s of CPU")
     for family, outcomes in counts.items():
         print(f"{family}: {dict(outcomes.most_common())}")

@@ -28,7 +28,7 @@ def edited(edit):
 
 
 def assert_works(model, edit):
-    assert list(sweep.faults(model, base(), edited(edit))) == []
+    assert list(sweep.problems(model, base(), edited(edit))) == []
 
 
 def assert_refused(model, new, message, old=None):
@@ -51,7 +51,7 @@ def test_a_sample_of_the_sweep(family, model_type):
 def test_gemma_3_has_no_row_for_its_last_id(edit):
     model = sweep.tiny_model("gemma3_text", "Gemma3ForCausalLM")
     model.resize_token_embeddings(SIZE - 1)
-    assert list(sweep.faults(model, base(), edited(edit), "the cat<|38|> and")) == []
+    assert list(sweep.problems(model, base(), edited(edit), "the cat<|38|> and")) == []
 
 
 @both_edits
@@ -89,7 +89,7 @@ def gemma_3n(monkeypatch):
 @both_edits
 def test_gemma_3n_reads_its_last_ids_through_embedders(gemma_3n, edit):
     text = "the<|31|><|32|><|35|><|36|><|39|> and"
-    assert list(sweep.faults(gemma_3n, base(), edited(edit), text)) == []
+    assert list(sweep.problems(gemma_3n, base(), edited(edit), text)) == []
 
     def audio_padding(model):  # This is how the model's forward pass looks it up.
         return model.model.embed_audio(input_ids=torch.tensor([[model.model.vocab_size - 1]]))

@@ -29,11 +29,11 @@ def difference(
         old_ids = [old for old in old_ids if old in moved]
         new_ids = [moved[old] for old in old_ids]
     try:
-        expected = _outputs(before, old_ids, old_text)
+        expected = outputs_of(before, old_ids, old_text)
     except Exception:  # It needs audio, an image or a GPU kernel.
         return None
     try:
-        if name := _first_difference(expected, _outputs(after, new_ids, new_text)):
+        if name := _first_difference(expected, outputs_of(after, new_ids, new_text)):
             return f"its output {name} changes on a text whose tokens did not"
         # CLIP's family finds the end of a text by its ids, so only a text with a new id shows a mistake.
         pooled = {name: each for name, each in expected.items() if name in ("pooler_output", "text_embeds")}
@@ -49,11 +49,13 @@ def difference(
     return None
 
 
-def _outputs(model: PreTrainedModel, ids: list[int], text: list[int]) -> dict[str, Tensor]:
+def outputs_of(model: PreTrainedModel, ids: list[int], text: list[int]) -> dict[str, Tensor]:
     """The model's float outputs by name. Of the logits over the vocabulary, those of the tokens of `text`."""
     model = tensors.shared_copy(model).eval()  # Some models change their own modules as they run.
     inputs = torch.tensor([ids], device=model.get_input_embeddings().weight.device)
     arguments = {"input_ids": inputs, "attention_mask": torch.ones_like(inputs), "return_dict": True}
+    if hasattr(model.config.get_text_config(), "use_cache"):
+        arguments["use_cache"] = False
     if model.config.is_encoder_decoder:
         arguments["decoder_input_ids"] = inputs
     with torch.no_grad(), meta.quiet():
@@ -75,7 +77,7 @@ def _with_alias(model: PreTrainedModel, ids: list[int], text: list[int], alias: 
     own = rows[alias].clone()
     try:
         rows[alias] = rows[text[0]]
-        return _outputs(model, [alias if index == text[0] else index for index in ids], text)
+        return outputs_of(model, [alias if index == text[0] else index for index in ids], text)
     finally:
         rows[alias] = own
 
