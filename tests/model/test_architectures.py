@@ -205,6 +205,9 @@ def test_a_users_own_subclass_is_understood():
             self.boost = torch.nn.Parameter(torch.arange(float(config.vocab_size)).repeat(2, 1))
             self.stops = {config.eos_token_id}
 
+        def get_output_embeddings(self):
+            return None
+
     model = Boosted(sweep.tiny_model("llama", "LlamaForCausalLM", eos_token_id=300).config)
     resize_embeddings(model, base(), edited("prune"))
     assert (model.boost[1].tolist(), model.stops) == ([*range(256), *range(259, SIZE)], {297})

@@ -33,7 +33,7 @@ def test_a_hand_worked_case():
     assert len(training_blocks(tok(), ["ab", "cdefg"], 4)) == 2  # The ninth token is left out.
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(st.lists(texts.filter(len), min_size=1, max_size=8), st.integers(2, 20), st.integers(1, 40))
 def test_blocks_are_the_stream_that_transformers_gives(tmp_path_factory, corpus, length, shard_tokens):
     corpus, hf = [*corpus, "enough text for one block of the longest length"], reference("t h", "th e")

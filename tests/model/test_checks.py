@@ -81,7 +81,9 @@ def test_a_model_that_reads_ids_in_its_own_way_is_refused_and_left_alone():
 
 @pytest.mark.parametrize("eos_token_id", [2, 267])
 def test_clip_pools_at_the_end_of_a_text_with_a_new_token(eos_token_id, tmp_path):
-    old = ending_in_eos()
+    letters = [f"{letter}{end}" for end in ("", "</w>") for letter in tokexp.bytemap.ALPHABET[33:166]]
+    vocab = {token: index for index, token in enumerate([*letters, "<|startoftext|>", "<|endoftext|>"])}
+    old = tokexp.load(transformers.CLIPTokenizer(vocab=vocab, merges=[]))
     new = tokexp.add_special_tokens(old, ["<cat>"])
     config = transformers.CLIPTextConfig(**SMALL, bos_token_id=0, eos_token_id=eos_token_id)
     model = resize_embeddings(transformers.CLIPTextModel(config).eval(), old, new)
@@ -103,7 +105,7 @@ def test_barts_classifier_gives_the_same_logits_with_a_new_eos(init, tmp_path):
     old, model = ending_in_eos(), transformers.BartForSequenceClassification(tiny.model("bart").config).eval()
     with pytest.raises(TokexpError, match="fails on a text"):
         resize_embeddings(model, old, ending_in_eos("<end>", written="</s>"))
-    new = ending_in_eos("<end>")
+    new = tokexp.add_special_tokens(old, {"eos_token": "<end>"})
     before = model(**old.to_hf()("the cat", return_tensors="pt")).logits
     resize_embeddings(model, old, new, init=init).save_pretrained(tmp_path)
     after = type(model).from_pretrained(tmp_path)(**new.to_hf()("the cat", return_tensors="pt")).logits

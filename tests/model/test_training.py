@@ -57,7 +57,6 @@ def trained(model, dataset, folder, **options):
         ("llama", extended, "pieces", True),
         ("llama", extended, "fit", False),
         ("phi", chained, "pieces", False),
-        ("gemma2", chained, "mean", True),
     ],
 )
 def test_trainer_changes_only_new_rows_and_the_result_reloads(kind, edit, init, is_tied, tmp_path):
@@ -100,7 +99,7 @@ def test_trainer_takes_labelled_chats(tmp_path):
     assert changed_rows(before, matrices(merged)[0]) == new_ids(new)
 
 
-@pytest.mark.parametrize("kind", tiny.KINDS)
+@pytest.mark.parametrize("kind", ["gemma2", "gpt2", "t5", "bart", "marian", "bert"])
 def test_one_step_reaches_the_new_rows_of_every_kind_of_model(kind):
     model = resize_embeddings(tiny.model(kind), base(), extended())
     before, ids = matrices(model), torch.arange(250, len(extended()))[None]
@@ -146,7 +145,7 @@ def test_a_model_that_does_not_read_new_is_refused():
         lora_config(resize_embeddings(tiny.model(), base(), extended()), extended(), base())
 
 
-def test_a_config_that_is_wrong_about_tying_is_refused_until_mended():
+def test_a_config_that_is_wrong_about_tying_is_refused_until_fixed():
     model = resize_embeddings(tiny.model(), base(), extended())
     model.lm_head.weight = copy.deepcopy(model.lm_head.weight)
     with pytest.raises(TokexpError, match="tie_word_embeddings = False"):

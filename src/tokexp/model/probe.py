@@ -34,16 +34,13 @@ def difference(
         return None
     try:
         if name := _first_difference(expected, outputs_of(after, new_ids, new_text)):
-            return f"its output {name} changes on a text whose tokens did not"
+            is_noise = _first_difference(expected, outputs_of(before, old_ids, old_text))  # as on some GPUs
+            return None if is_noise else f"its output {name} changes on a text whose tokens did not"
         # CLIP's family finds the end of a text by its ids, so only a text with a new id shows a mistake.
         pooled = {name: each for name, each in expected.items() if name in ("pooler_output", "text_embeds")}
-        last = max(plan.pieces.keys() - plan.copies.keys() - set(role_ids(new).values()), default=None)
-        if (
-            pooled
-            and last
-            and (name := _first_difference(pooled, _with_alias(after, new_ids, new_text, last)))
-        ):
-            return f"its output {name} changes when a token has a new id but the same row"
+        if pooled and (added := plan.pieces.keys() - set(role_ids(new).values())):
+            name = _first_difference(pooled, _with_alias(after, new_ids, new_text, max(added)))
+            return name and f"its output {name} changes when a token has a new id but the same row"
     except Exception as error:
         return f"it fails on a text whose tokens did not change ({type(error).__name__}: {error!s:.200})"
     return None
@@ -64,9 +61,10 @@ def outputs_of(model: PreTrainedModel, ids: list[int], text: list[int]) -> dict[
     found = {
         name: each for name, each in outputs.items() if torch.is_tensor(each) and each.is_floating_point()
     }
-    has_head = model.get_output_embeddings() is not None
+    has_head, rows = model.get_output_embeddings() is not None, settings.row_count(model)
     for name, each in found.items():
-        if has_head and "logits" in name and each.ndim and each.shape[-1] > max(text):
+        width = each.shape[-1] if "logits" in name and each.ndim else 0
+        if width == rows or (has_head and width > max(text)):  # A few classes do not name their head.
             found[name] = each[..., text]
     return found
 
