@@ -160,6 +160,7 @@ def test_whisper_starts_with_the_same_tokens_after_a_prune(whisper):
     assert ids == [edited("prune").token_to_id(base().id_to_token(old)) for old in (279, 281, 282, 285)]
 
 
+@pytest.mark.filterwarnings("ignore:Whisper reads")
 def test_whisper_takes_special_tokens_but_no_ordinary_ones_past_its_timestamps(whisper):
     assert_refused(whisper, edited("growth"), "timestamp.*same size.*tokexp.replace")
     marked = tokexp.add_special_tokens(base(), ["<|notimestamps|>"])

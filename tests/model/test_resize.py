@@ -120,7 +120,7 @@ def test_a_position_table_as_long_as_the_vocabulary_is_left_alone():
         ({}, {"init": "random"}, "init must be"),
         ({}, {"init": "fit"}, "needs a corpus"),
         ({}, {"init": "fit", "corpus": "missing.txt"}, "missing.txt"),
-        ({}, {"init": "fit", "corpus": tiny.OLD_TEXT}, "none of the 31 new tokens"),
+        ({}, {"init": "fit", "corpus": tiny.OLD_TEXT}, "none of the 30 new tokens"),
         ({}, {"multiple_of": 0}, "multiple_of"),
         ({}, {"multiple_of": 10**12}, "multiple_of"),
     ],

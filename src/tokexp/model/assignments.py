@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Assignment(NamedTuple):
-    owner: Any
+    owner: object
     name: str
-    value: Any
+    value: object
 
 
 @contextmanager

@@ -55,7 +55,7 @@ def plan_rows(base: Tokenizer, new: Tokenizer, untrained: Container[int] = ()) -
     )
     if is_foreign:
         _match_bytes(base, new, kept)
-    matched, copies = set(kept.values()) - reset, {}
+    matched, copies = set(kept.values()) - reset, dict[int, int]()
     # The model reads these in every input, or to fill a gap, so they must mean what the old ones did.
     read = {*with_template(new, []), new_roles.get("mask_token")}
     for role, index in new_roles.items():

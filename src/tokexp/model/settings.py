@@ -79,6 +79,7 @@ def updated(model: PreTrainedModel, base: Tokenizer, new: Tokenizer, plan: RowPl
     changes = {(id(each.owner), each.name): each for each in _new_roles(model, base, new, plan)}
     gone = {index for index, token in enumerate(base.spec.tokens) if token and index not in plan.kept}
     respeller = Respeller(base, new, plan)
+    moved: object
     for config, name, value in _settings(model):
         if (id(config), name) in changes:
             continue

@@ -1,7 +1,6 @@
 """Finding a model's tensors that have a row for each token, and making their resized versions."""
 
 import copy
-import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import NamedTuple, TypeVar
@@ -42,14 +41,9 @@ class Slot(NamedTuple):
         return getattr(self.module, self.name)
 
 
-def transformer_of(model: object) -> PreTrainedModel:
+def transformer_of(model: nn.Module) -> PreTrainedModel:
     """The transformers model that reads the token ids: `model` itself, or a SentenceTransformer's own."""
-    # The library is loaded if it made this model. Its CrossEncoder and SparseEncoder are unwrapped too.
-    library = sys.modules.get("sentence_transformers")
-    names = ("SentenceTransformer", "CrossEncoder", "SparseEncoder") if library else ()
-    if isinstance(model, nn.Module) and isinstance(
-        model, tuple(getattr(library, name, ()) for name in names)
-    ):
+    if any(kind.__module__.startswith("sentence_transformers.") for kind in type(model).__mro__):
         model = next((each for each in model.modules() if isinstance(each, PreTrainedModel)), model)
     if not isinstance(model, PreTrainedModel):
         raise TokexpError(
