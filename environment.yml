@@ -20,14 +20,16 @@ dependencies:
   - papermill>=2.6
   - protobuf>=5.28
   - pyarrow>=18
+  - pytorch>=2.6
   - regex>=2024.7.24
   - scipy>=1.15
+  - sentence-transformers>=5.2
   - sentencepiece>=0.2.1
   - tiktoken>=0.12
-  - tokenizers>=0.22.1
+  - tokenizers>=0.22.1,<1
   - tqdm>=4.66
-  - transformers>=5.0
+  - transformers>=5.0,<6
   - pip
   - pip:
-      # tokexp itself, and the packages that hold the example tokenizers and texts.
-      - -e .[examples]
+      # tokexp itself, the packages that hold the example tokenizers and texts, and llama.cpp's file format.
+      - -e .[examples,gguf]

@@ -109,7 +109,7 @@ def test_a_resize_holds_after_renaming_and_can_record_rows_that_fit_already(tmp_
             {"tokenizer.json": small_content(), "config.json": {"vocab_size": 500}},
             "came with another tokenizer",
         ),
-        ({"config.json": {"model_type": "xlm-roberta"}}, "numbers its pieces differently"),
+        ({"config.json": {"model_type": "xlm-roberta", "vocab_size": 502}}, "numbers its pieces differently"),
     ],
 )
 def test_an_unrelated_tokenizer_is_not_saved_beside_a_model(tmp_path, files, cause):

@@ -13,6 +13,7 @@ from support import GPT2, SMOLLM, TRICKY, byte_bpe, hub_file, loaded, texts, tra
 
 import tokexp
 from tokexp.deploy import check
+from tokexp.encoding.patterns import FAMILIES
 from tokexp.formats import rank_file
 from tokexp.runtimes.llama_cpp import LlamaCppRuntime, builtins
 
@@ -38,6 +39,10 @@ def beside(folder, **config):
     return folder
 
 
+def regexes(name):
+    return *builtins.BUILT_IN[name].earlier, FAMILIES[builtins.BUILT_IN[name].family]
+
+
 def is_known(text):
     """Whether llama.cpp's tables have every character, and its regexes fold case as those of `tokenizers`."""
     return "ſ" not in text and all(unicodedata.category(character) != "Cn" for character in text)
@@ -58,7 +63,7 @@ def test_each_built_in_regex_cuts_as_llama_tokenize_does(name, tmp_path):
     samples = [text for text in samples + TRICKY if is_known(text) and len(text) < 300]
     samples = [text for text in samples if name != "deepseek-v3" or "~" not in text]
     # Trained to the end, it has a token for each piece, so that any other cut gives other ids.
-    tok = trained(samples, *builtins.BUILT_IN[name].regexes, size=50_000)
+    tok = trained(samples, *regexes(name), size=50_000)
     backend = tok.to_hf().backend_tokenizer
     backend.model.ignore_merges = builtins.BUILT_IN[name].ignore_merges
     backend.save(str(tmp_path / "tokenizer.json"))
@@ -70,7 +75,7 @@ def test_each_built_in_regex_cuts_as_llama_tokenize_does(name, tmp_path):
 
 def test_the_tilde_is_named_unless_a_run_shows_that_it_is_cut_right(monkeypatch, tmp_path):
     program("llama-tokenize")
-    tok = trained(["a ~ b"], *builtins.BUILT_IN["deepseek-v3"].regexes)
+    tok = trained(["a ~ b"], *regexes("deepseek-v3"))
     file = tokexp.export_gguf(folder := tok.save(tmp_path / "saved"), tmp_path / "vocabulary.gguf")
     differs = llama_ids(file, "a ~ b") != tok.encode("a ~ b")
     assert ("tilde" in repr(file), "tilde" in verdict(folder)["reason"]) == (differs, differs)

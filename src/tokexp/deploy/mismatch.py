@@ -111,7 +111,7 @@ class MismatchFinder:
         if self._from_model(modelled) != self._from_model(ours):
             return "model"
         normalized = [stages.normalize(spec, text), library.normalize(text)]
-        if _has_pre_tokenizer(spec) != library.has_pre_tokenizer:
+        if (spec.pipeline.get("pre_tokenizer") is not None) != library.has_pre_tokenizer:
             # One side marks spaces and adds the first in its normalizer, the other in its pre-tokenizer.
             normalized = [each.replace(SPACE, " ").lstrip(" ") for each in normalized]
         if normalized[0] != normalized[1]:
@@ -131,7 +131,3 @@ class MismatchFinder:
 
 def _only(ids: Sequence[int], wanted: Collection[int], unwanted: Collection[int | None]) -> list[int]:
     return [each for each in ids if each in wanted and each not in unwanted]
-
-
-def _has_pre_tokenizer(spec: Spec) -> bool:
-    return spec.pipeline.get("pre_tokenizer") is not None

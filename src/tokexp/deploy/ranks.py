@@ -13,7 +13,8 @@ from tokexp.corpus import CorpusLike
 from tokexp.deploy.check import probe_texts
 from tokexp.errors import TokexpError, plural
 from tokexp.formats import rank_file
-from tokexp.runtimes.ranks import merge_conflict, missing_feature, run_export
+from tokexp.runtimes.base import disagreement
+from tokexp.runtimes.ranks import Tiktoken, merge_conflict, missing_feature
 from tokexp.tokenizer import TokenizerLike, encoder_of, load
 from tokexp.util import atomic
 from tokexp.util.report import Report
@@ -64,7 +65,7 @@ def export_tiktoken(
     if (
         reason := missing_feature(tok.spec)
         or merge_conflict(tok.spec)
-        or run_export(tok.spec, encoder_of(tok), texts)
+        or disagreement(encoder_of(tok), Tiktoken(rank_file.to_tiktoken(tok.spec)), texts)
     ):
         raise TokexpError(
             f"No rank file was written, because tiktoken cannot give the ids of {tok.spec.name}. {reason} "

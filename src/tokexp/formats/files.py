@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,7 +25,7 @@ def damaged(source: object, cause: str) -> TokexpError:
     return TokexpError(f"Cannot load {source}: {cause}. Fix the file, or get a fresh copy from its maker.")
 
 
-def bad_id(source: object, token: str, value: Any) -> TokexpError:
+def bad_id(source: object, token: str, value: object) -> TokexpError:
     problem = "is outside" if type(value) is int else "is not written as a whole number from"
     return damaged(source, f"the id of {token!r:.80}, {value!r:.40}, {problem} 0 to {MAX_IDS - 1:,}")
 
@@ -138,6 +139,11 @@ def check_tokens(tokens: Collection[str], source: object) -> None:
         raise damaged(source, f"a token holds the lone surrogate {error.object[error.start]!r}") from None
 
 
+def check_distinct(pieces: Collection[str], source: object) -> None:
+    if len(set(pieces)) < len(pieces):
+        raise damaged(source, f"the piece {Counter(pieces).most_common(1)[0][0]!r:.80} is a duplicate")
+
+
 def check_split_work(tokens: Collection[str], source: object) -> None:
     """Deriving merges tries every cut of every token, in time that grows with the square of its length."""
     if sum(length * length for length in map(len, tokens)) > MAX_SPLIT_WORK:
@@ -163,5 +169,5 @@ def tokens_by_id(vocab: dict[str, Any], source: object) -> list[str | None]:
     return tokens.tolist()
 
 
-def is_id(value: Any, limit: int = MAX_IDS) -> bool:
+def is_id(value: object, limit: int = MAX_IDS) -> bool:
     return type(value) is int and 0 <= value < limit

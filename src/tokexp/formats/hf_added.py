@@ -78,6 +78,11 @@ def _added_entry(entry: Any, source: object) -> tuple[str, dict[str, bool]]:
     raise files.damaged(source, f"the added token {entry!r:.80} needs a content and true or false flags")
 
 
+def entry_of(token: AddedToken) -> dict[str, Any]:
+    """A token as tokenizer.json and tokenizer_config.json list it, without its id."""
+    return {"content": token.content, **{flag: getattr(token, flag) for flag in FLAGS}}
+
+
 def pinned(spec: Spec) -> list[AddedToken]:
     """The added tokens that must be written into the model's vocabulary to keep their ids.
 

@@ -26,7 +26,7 @@ FILES = (*SETTINGS_FILES, *CLASS_FILES)
 
 GENERIC = "PreTrainedTokenizerFast"
 GENERIC_NAMES = (GENERIC, "TokenizersBackend")
-BASE_CLASS = "base_tokenizer_class"  # the setting that remembers a class which had to give way to GENERIC
+BASE_CLASS = "base_tokenizer_class"  # the setting that remembers the class that GENERIC replaced
 # Two facts about a source's files that travel with its settings, and are never written as settings.
 CARRIED = "class_files"  # the content of each of CLASS_FILES
 HAD_TEMPLATE_FILES = "had_template_files"

@@ -74,9 +74,6 @@ def _token_types(spec: Spec) -> tuple[dict[int, Any], dict[str, int]]:
     if spec.rules.has_merges and not rewrites:
         added += [AddedToken(pieces[piece], piece, special=False, normalized=True) for piece in pieces]
         pieces = {}
-    listed = {
-        token.id: {"content": token.content, **{flag: getattr(token, flag) for flag in hf_added.FLAGS}}
-        for token in added
-    }
+    listed = {token.id: hf_added.entry_of(token) for token in added}
     # The converter takes added_tokens.json literally, and no text holds the mark that stands for a space.
     return listed, {piece: index for piece, index in pieces.items() if SPACE not in piece}

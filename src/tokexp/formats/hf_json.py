@@ -18,7 +18,7 @@ from tokexp.formats import files, hf_added, hf_stages, sentencepiece_to_hf
 from tokexp.spec import LEFT, MAX_MERGES, RIGHT, Spec
 from tokexp.util.memory import gc_paused
 
-_AFFIXES = ("continuing_subword_prefix", "end_of_word_suffix")
+AFFIXES = ("continuing_subword_prefix", "end_of_word_suffix")
 LONGEST_WORD = "max_input_chars_per_word"  # WordPiece makes a longer piece unknown
 
 
@@ -41,9 +41,9 @@ def from_dict(content: Mapping[str, Any], name: str, source: object) -> Spec:
 
 
 def _model_type(model: Mapping[str, Any], source: object) -> str:
-    """Old files give no type, and their fields tell."""
-    telltales = {"merges": "BPE", "unk_id": "Unigram", LONGEST_WORD: "WordPiece"}
-    kind = model.get("type") or next((telltales[key] for key in telltales if key in model), "WordLevel")
+    """Old files give no type, so it follows from their fields."""
+    by_field = {"merges": "BPE", "unk_id": "Unigram", LONGEST_WORD: "WordPiece"}
+    kind = model.get("type") or next((by_field[key] for key in by_field if key in model), "WordLevel")
     if kind not in ("BPE", "Unigram", "WordPiece"):
         raise TokexpError(
             f"Cannot load {source}: its model is {kind!s:.40}, and tokexp works on BPE, Unigram and "
@@ -67,14 +67,14 @@ def _read_bpe(model: Mapping[str, Any], name: str, source: object) -> tuple[Spec
     vocab = _option(model, "vocab", dict, source) or {}
     tokens = files.tokens_by_id(vocab, source)
     unknown = _option(model, "unk_token", str, source)
-    if unknown is not None and unknown not in vocab and not _spells_everything(vocab):
+    if unknown is not None and unknown not in vocab and not vocab.keys() >= set(bytemap.ALPHABET):
         warn(
             f"The unknown token {unknown!r:.80} of {source} is not in its vocabulary. Where tokenizers would "
             "fail on a character that it lacks, tokexp drops it. Train with that token in special_tokens."
         )
-    affixes = {key: model[key] for key in _AFFIXES if _option(model, key, str, source)}
+    affixes = {key: model[key] for key in AFFIXES if _option(model, key, str, source)}
     files.check_tokens(affixes.values(), source)
-    merges = _read_merges(model.get("merges"), vocab, affixes.get(_AFFIXES[0], ""), source)
+    merges = _read_merges(model.get("merges"), vocab, affixes.get(AFFIXES[0], ""), source)
     spec = Spec(
         "chars",
         "hf",
@@ -90,37 +90,24 @@ def _read_bpe(model: Mapping[str, Any], name: str, source: object) -> tuple[Spec
     return spec, vocab
 
 
-def _spells_everything(vocab: Mapping[str, int]) -> bool:
-    """A byte-level vocabulary that has all 256 bytes never needs its unknown token."""
-    return all(char in vocab for char in bytemap.ALPHABET)
-
-
 def _operands(merges: Any, source: object) -> list[str]:
-    """Left, right, left, right, ... Every loop over merges here runs in C: Llama 3 has 280,147."""
+    """Left, right, left, right, ..."""
     if not isinstance(merges, list):
         raise files.damaged(source, "its model has no list of merges")
     if len(merges) > MAX_MERGES:
         raise files.over_limit(source, f"more than {MAX_MERGES:,} merges")
     forms = set(map(type, merges))
+    if not forms <= {str, list}:
+        raise files.damaged(source, 'its merges must be "a b" strings or ["a", "b"] pairs')
     if forms == {str, list}:  # a script appended strings to pairs, or pairs to strings
         warn(f"The merges of {source} mix strings and pairs, which tokenizers refuses. Save to fix it.")
+    if str in forms:
         listed = (merge for merge in merges if type(merge) is list or not merge.startswith("#version"))
-        merges, forms = [merge if type(merge) is list else merge.split(" ") for merge in listed], {list}
-    if forms == {str}:
-        joined = " ".join(merges)
-        if "#version" in joined:
-            merges = [merge for merge in merges if not merge.startswith("#version")]
-            joined = " ".join(merges)
-        if set(map(str.count, merges, repeat(" "))) <= {1}:
-            return joined.split(" ") if merges else []
-        odd = next(merge for merge in merges if merge.count(" ") != 1)
-    elif forms <= {list}:
-        if set(map(len, merges)) <= {2}:
-            return list(chain.from_iterable(merges))
+        merges = [merge if type(merge) is list else merge.split(" ") for merge in listed]
+    if set(map(len, merges)) - {2}:
         odd = next(merge for merge in merges if len(merge) != 2)
-    else:
-        raise files.damaged(source, 'its merges must be "a b" strings or ["a", "b"] pairs')
-    raise files.damaged(source, f"the merge {odd!r:.80} does not have two parts")
+        raise files.damaged(source, f"the merge {odd!r:.80} does not have two parts")
+    return list(chain.from_iterable(merges))
 
 
 def _read_merges(merges: Any, vocab: Mapping[str, int], prefix: str, source: object) -> NDArray[np.int32]:
@@ -156,15 +143,13 @@ def _read_unigram(model: Mapping[str, Any], name: str, source: object) -> tuple[
         raise files.damaged(source, f"the Unigram entry {row!r:.80} is not a piece and its score")
     tokens = tuple(row[0] for row in rows)
     files.check_tokens(tokens, source)
+    files.check_distinct(tokens, source)
     unk_id = model.get("unk_id")
     vocab = dict(zip(tokens, range(len(tokens)), strict=True))
     if not tokens:
         raise files.damaged(source, "its vocabulary is empty")
     if unk_id is not None and not files.is_id(unk_id, len(tokens)):
         raise files.damaged(source, f"its unk_id, {unk_id!r:.40}, is out of range")
-    if len(vocab) < len(tokens):
-        twice = next(token for index, token in enumerate(tokens) if vocab[token] != index)
-        raise files.damaged(source, f"the piece {twice!r} is a duplicate")
     spec = Spec(
         "unigram",
         "hf",
@@ -184,15 +169,14 @@ def _read_wordpiece(model: Mapping[str, Any], name: str, source: object) -> tupl
     tokens = files.tokens_by_id(vocab, source)
     if (unknown := _option(model, "unk_token", str, source)) not in vocab:
         raise files.damaged(source, f"its unknown token, {unknown!r:.80}, is not in its vocabulary")
-    prefix, longest = _option(model, _AFFIXES[0], str, source), model.get(LONGEST_WORD)
+    prefix, longest = _option(model, AFFIXES[0], str, source), model.get(LONGEST_WORD)
     if prefix is None or not files.is_id(longest, 2**63):
-        raise files.damaged(source, f"its model needs a {_AFFIXES[0]} and a whole number as {LONGEST_WORD}")
+        raise files.damaged(source, f"its model needs a {AFFIXES[0]} and a whole number as {LONGEST_WORD}")
     files.check_tokens([prefix], source)
-    extras = {_AFFIXES[0]: prefix, LONGEST_WORD: longest}
+    extras = {AFFIXES[0]: prefix, LONGEST_WORD: longest}
     merges = np.empty((0, 4), dtype=np.int32)
-    return Spec(
-        "wordpiece", "hf", name, tuple(tokens), merges, unk_id=vocab[unknown], model_extras=extras
-    ), vocab
+    spec = Spec("wordpiece", "hf", name, tuple(tokens), merges, unk_id=vocab[unknown], model_extras=extras)
+    return spec, vocab
 
 
 def to_dict(spec: Spec) -> dict[str, Any]:
@@ -200,18 +184,9 @@ def to_dict(spec: Spec) -> dict[str, Any]:
     if spec.sentencepiece is not None:
         spec = sentencepiece_to_hf.convert(spec)
     vocab = hf_added.written_vocab(spec)
-    added = [
-        {"id": token.id, "content": token.content, **{flag: getattr(token, flag) for flag in hf_added.FLAGS}}
-        for token in spec.added
-    ]
+    added = [{"id": token.id, **hf_added.entry_of(token)} for token in spec.added]
     stages = {name: spec.pipeline.get(name) for name in hf_stages.STAGES}
-    writers = {
-        "bytes": _bpe_model,
-        "chars": _bpe_model,
-        "unigram": _unigram_model,
-        "wordpiece": _wordpiece_model,
-    }
-    model = writers[spec.kind](spec, vocab)
+    model = {"unigram": _unigram_model, "wordpiece": _wordpiece_model}.get(spec.kind, _bpe_model)(spec, vocab)
     return {"version": "1.0", "added_tokens": added, **stages, "model": model}
 
 
@@ -222,7 +197,7 @@ def _bpe_model(spec: Spec, vocab: dict[str, int]) -> dict[str, Any]:
         "type": "BPE",
         "dropout": None,
         "unk_token": None if spec.unk_id is None else spec.tokens[spec.unk_id],
-        **{key: spec.model_extras.get(key) for key in _AFFIXES},
+        **{key: spec.model_extras.get(key) for key in AFFIXES},
         "fuse_unk": spec.fuse_unk,
         "byte_fallback": spec.byte_fallback,
         "ignore_merges": spec.ignore_merges,

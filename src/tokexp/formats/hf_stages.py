@@ -53,7 +53,7 @@ def build(name: str, stage: Mapping[str, Any] | None) -> Any:
     return getattr(_holding(name, stage), name)
 
 
-def _holding(name: str, stage: Any) -> Any:
+def _holding(name: str, stage: object) -> tokenizers.Tokenizer:
     empty = {"type": "BPE", "vocab": {}, "merges": []}
     return tokenizers.Tokenizer.from_str(json.dumps({name: stage, "model": empty}))
 
@@ -87,15 +87,9 @@ def pair_template(first: Sequence[str], second: Sequence[str], ids: Mapping[str,
 
     def parts(names: Sequence[str], type_id: int) -> list[Stage]:
         texts = {FIRST_TEXT: "A", SECOND_TEXT: "B"}
-        return [
-            {
-                "Sequence" if name in texts else "SpecialToken": {
-                    "id": texts.get(name, name),
-                    "type_id": type_id,
-                }
-            }
-            for name in names
-        ]
+        kinds = ["Sequence" if name in texts else "SpecialToken" for name in names]
+        fields = [{"id": texts.get(name, name), "type_id": type_id} for name in names]
+        return [{kind: each} for kind, each in zip(kinds, fields, strict=True)]
 
     return {
         "type": "TemplateProcessing",
@@ -105,7 +99,7 @@ def pair_template(first: Sequence[str], second: Sequence[str], ids: Mapping[str,
     }
 
 
-def layout(post_processor: Any, first: int, second: int | None) -> list[int]:
+def layout(post_processor: Stage | None, first: int, second: int | None) -> list[int]:
     """The ids that a post-processor makes of one or two texts, each of which is a single id."""
     model = {"type": "WordLevel", "vocab": {"A": first, "B": second or first + 1}, "unk_token": "A"}
     content = json.dumps({"model": model, "post_processor": post_processor})
@@ -128,7 +122,7 @@ def checked(content: Mapping[str, Any], n_ids: int, source: object) -> dict[str,
 
 
 def _problems(stages: Mapping[str, Any], n_ids: int) -> Iterator[str]:
-    """What `tokenizers` loads without a word, only to panic or to give ids out of range later."""
+    """What `tokenizers` loads without an error, only to panic or to give ids out of range later."""
     ids: list[int] = [stages["padding"]["pad_id"]] if stages["padding"] else []
     for step in steps(stages["post_processor"]):
         ids += [step[name][1] for name in ("cls", "sep") if name in step]

@@ -102,15 +102,15 @@ def renumbered_pieces(spec: Spec, config: Config) -> str | None:
 
 def wrong_rows(spec: Spec, recipe: Recipe, config: Config, own: Spec | None = None) -> str | None:
     """A message if the model's rows belong to other tokens. `own` is the tokenizer that came with it."""
-    if not config:
-        return None
     if record := stamp_of(config):
         if is_stamp_of(record, spec, recipe):
             return None
         return f"The model was resized for another tokenizer. {_RESIZE}"
+    if _row_count(config) is None and "architectures" not in config:  # it describes no weights
+        return None
     if edit := next((step["edit"] for step in recipe if step.get("edit") in ("prune", "replace")), None):
         cause = f"{edit} gave ids new meanings, and the model still has the old tokens' rows"
-    elif own is not None and _row_count(config) and (difference := differing_tokens(own, spec)):
+    elif own is not None and (difference := differing_tokens(own, spec)):
         cause = f"The model came with another tokenizer: {difference}"
     else:
         return renumbered_pieces(spec, config)
@@ -159,7 +159,7 @@ def dropped_head(config: Config) -> str | None:
 def findings(spec: Spec, recipe: Recipe, config: Config) -> list[str]:
     """A message for each way in which the model and the tokenizer disagree."""
     rows = wrong_rows(spec, recipe, config) or missing_rows(spec, config) or spare_rows(spec, recipe, config)
-    return list(filter(None, [rows, config and _special_ids(spec, config), dropped_head(config)]))
+    return list(filter(None, [rows, _special_ids(spec, config), dropped_head(config)])) if config else []
 
 
 def _parts(config: Config, path: str = "") -> Iterator[tuple[str, Config]]:

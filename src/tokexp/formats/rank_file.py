@@ -95,7 +95,7 @@ def from_ranks(
         ),
         ignore_merges=True,
         pipeline={
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": pre_tokenizers},
+            "pre_tokenizer": hf_stages.sequence("pre_tokenizer", pre_tokenizers),
             "decoder": hf_stages.byte_level(use_regex=True, add_prefix_space=True),
         },
     )
@@ -138,12 +138,14 @@ def to_bytes(ranks: Mapping[bytes, int]) -> bytes:
 
 def to_tiktoken(spec: Spec) -> Any:
     """A `tiktoken.Encoding` of `ranks_of(spec)`, with every added token as a special one."""
-    tiktoken, pattern = require("tiktoken", "examples"), pattern_of(spec)
     specials = {token.content: token.id for token in spec.added}
-    with library_errors(f"tiktoken cannot run {spec.name}. Use the saved tokenizer.json instead"):
-        return tiktoken.Encoding(
-            spec.name, pat_str=pattern, mergeable_ranks=ranks_of(spec), special_tokens=specials
-        )
+    return encoding(spec.name, pattern_of(spec), ranks_of(spec), specials)
+
+
+def encoding(name: str, pattern: str, ranks: dict[bytes, int], specials: dict[str, int] | None = None) -> Any:
+    tiktoken = require("tiktoken", "examples")
+    with library_errors(f"tiktoken cannot run {name}. Use a tokenizer.json instead"):
+        return tiktoken.Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens=specials or {})
 
 
 def split_stage(pattern: str) -> hf_stages.Stage:

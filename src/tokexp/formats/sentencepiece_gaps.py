@@ -1,13 +1,14 @@
-"""The cases in which no tokenizer.json can equal SentencePiece: texts that show them, and telling which."""
+"""The cases in which no tokenizer.json can equal SentencePiece: texts that show them, and their causes."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
+import sentencepiece
+import tokenizers
 
 from tokexp.formats import sentencepiece_model
 from tokexp.formats.sentencepiece_to_hf import pieces
@@ -29,7 +30,7 @@ _PER_CAUSE = 200
 class Gaps:
     """Explains the differences between a SentencePiece model and `converted`, its `tokenizers.Tokenizer`."""
 
-    def __init__(self, spec: Spec, converted: Any) -> None:
+    def __init__(self, spec: Spec, converted: tokenizers.Tokenizer) -> None:
         assert spec.sentencepiece is not None
         self._spec, self._model, self._converted = spec, spec.sentencepiece, converted
         self._processor = sentencepiece_model.to_processor(spec)
@@ -64,13 +65,13 @@ class Gaps:
         return TIED_SCORES if ours != theirs == self._without_ties.encode(text) else None
 
     def unequal_decodings(self, texts: list[str]) -> Iterator[tuple[str, str, str, str]]:
-        """Each text whose ids the two libraries decode differently, both results, and the cause."""
+        """For each text whose ids the two libraries decode differently: the cause, it, and both results."""
         rewrites = sentencepiece_model.parse(self._model.settings).denormalizer_spec.precompiled_charsmap
         ids = self._processor.encode(texts)
         theirs = self._converted.decode_batch(ids, skip_special_tokens=False)
         for text, ours, found in zip(texts, self._processor.decode(ids), theirs, strict=True):
             if ours != found:
-                yield text, ours, found, DENORMALIZER if rewrites else DECODER
+                yield DENORMALIZER if rewrites else DECODER, text, ours, found
 
     def _normalized(self, text: str) -> str:
         return self._converted.normalizer.normalize_str(text)
@@ -92,7 +93,7 @@ class Gaps:
         return same_text and math.isclose(*totals, rel_tol=1e-6)  # SentencePiece adds in float32
 
     @cached_property
-    def _without_ties(self) -> Any:
+    def _without_ties(self) -> sentencepiece.SentencePieceProcessor:
         """The model with its ties broken as the list of merges breaks them."""
         scores = np.zeros_like(self._model.scores)
         order = list(dict.fromkeys(self._spec.merges[:, RESULT].tolist()))

@@ -1,7 +1,7 @@
 """SentencePiece's .model file."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,12 +10,15 @@ from tokexp.errors import TokexpError, library_errors
 from tokexp.formats import files
 from tokexp.spec import CONTROL, MAX_IDS, UNKNOWN, AddedToken, SentencePieceData, Spec
 
+if TYPE_CHECKING:
+    from sentencepiece import SentencePieceProcessor
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
 MAX_MODEL_BYTES = 64 * 2**20  # parsed, a model can take thirty times its size
 _KINDS = {1: "unigram", 2: "BPE", 3: "word", 4: "char"}
 
 
-def parse(data: bytes) -> Any:
-    """The ModelProto in some bytes."""
+def parse(data: bytes) -> "ModelProto":
     from sentencepiece import sentencepiece_model_pb2
 
     return sentencepiece_model_pb2.ModelProto.FromString(data)
@@ -27,7 +30,10 @@ def from_bytes(data: bytes, name: str, source: object) -> Spec:
     tokens = tuple(piece.piece for piece in proto.pieces)
     scores = np.array([piece.score for piece in proto.pieces], dtype=np.float32)
     types = np.array([piece.type for piece in proto.pieces], dtype=np.uint8)
-    _check_pieces(tokens, source)
+    if undecoded := [token for token in tokens if not isinstance(token, str)]:  # protobuf gives bytes
+        raise files.damaged(source, f"the piece {undecoded[0]!r:.80} is not UTF-8")
+    for check in files.check_distinct, files.check_tokens, files.check_split_work:
+        check(tokens, source)
     if not np.isfinite(scores).all():
         raise files.damaged(source, f"the piece {tokens[np.isfinite(scores).argmin()]!r} has no finite score")
     _processor(data, source)
@@ -68,7 +74,7 @@ def from_bytes(data: bytes, name: str, source: object) -> Spec:
     )
 
 
-def _checked_proto(data: bytes, source: object) -> Any:
+def _checked_proto(data: bytes, source: object) -> "ModelProto":
     from google.protobuf.message import DecodeError
 
     if len(data) > MAX_MODEL_BYTES:
@@ -89,18 +95,6 @@ def _checked_proto(data: bytes, source: object) -> Any:
     return proto
 
 
-def _check_pieces(tokens: tuple[Any, ...], source: object) -> None:
-    seen = set()
-    for token in tokens:
-        if not isinstance(token, str):  # protobuf hands over what it cannot decode as bytes
-            raise files.damaged(source, f"the piece {token!r:.80} is not UTF-8")
-        if token in seen:
-            raise files.damaged(source, f"the piece {token!r:.80} is a duplicate")
-        seen.add(token)
-    files.check_tokens(tokens, source)
-    files.check_split_work(tokens, source)
-
-
 def with_control_rows(spec: Spec) -> Spec:
     """Give the tokens that were added after the model's last piece their scores and types."""
     model = spec.sentencepiece
@@ -111,7 +105,7 @@ def with_control_rows(spec: Spec) -> Spec:
     return replace(spec, sentencepiece=replace(model, scores=scores, types=types))
 
 
-def to_proto(spec: Spec) -> Any:
+def to_proto(spec: Spec) -> "ModelProto":
     model = spec.sentencepiece
     if model is None:
         raise TokexpError(
@@ -134,12 +128,11 @@ def to_bytes(spec: Spec) -> bytes:
     return to_proto(spec).SerializeToString(deterministic=True)
 
 
-def to_processor(spec: Spec) -> Any:
-    """A fresh `sentencepiece.SentencePieceProcessor`."""
+def to_processor(spec: Spec) -> "SentencePieceProcessor":
     return _processor(to_bytes(spec), spec.name)
 
 
-def to_bare_processor(spec: Spec) -> Any:
+def to_bare_processor(spec: Spec) -> "SentencePieceProcessor":
     """A processor for text that is normalized already: it adds no dummy prefix and changes nothing."""
     proto = to_proto(spec)
     proto.ClearField("normalizer_spec")
@@ -148,7 +141,7 @@ def to_bare_processor(spec: Spec) -> Any:
     return _processor(proto.SerializeToString(), spec.name)
 
 
-def _processor(data: bytes, source: object) -> Any:
+def _processor(data: bytes, source: object) -> "SentencePieceProcessor":
     import sentencepiece
 
     with library_errors(f"Cannot load {source}: sentencepiece refuses it. Get a fresh copy"):

@@ -79,16 +79,19 @@ def _check_complete(spec: Spec, path: Path, ends_mid_line: bool) -> None:
         warn(f"{path} may be cut off: {cause}. Get a fresh copy, or fix it with tokexp.repair.")
 
 
-def _build_bpe(found: Any, vocab: dict[str, int], merges: list[str], plain: Spec, source: str) -> Any:
+def _build_bpe(found: type, vocab: dict[str, int], merges: list[str], plain: Spec, source: str) -> Any:
     """RoBERTa's post-processor and Qwen's regex are in no file, only in their classes."""
     options = {key: value for key, value in plain.config.items() if key.endswith(("_token", "prefix_space"))}
     options["added_tokens_decoder"] = {  # a post-processor may use any of them, as Whisper's does
-        token.id: AddedToken(token.content, **{flag: getattr(token, flag) for flag in hf_added.FLAGS})
-        for token in plain.added
+        token.id: AddedToken(**hf_added.entry_of(token)) for token in plain.added
     }
+    pairs = [tuple(merge.split(" ")) for merge in merges]
+    return _build_with_class(found, source, vocab=vocab, merges=pairs, **options)
+
+
+def _build_with_class(found: type, source: object, **options: object) -> dict[str, Any]:
     with library_errors(f"{found.__name__} cannot be built from {source}. Load tokenizer.json instead"):
-        built = found(vocab=vocab, merges=[tuple(merge.split(" ")) for merge in merges], **options)
-        return json.loads(built.backend_tokenizer.to_str())
+        return json.loads(found(**options).backend_tokenizer.to_str())
 
 
 def looks_like_wordpiece(path: Path, data: bytes) -> bool:
@@ -124,8 +127,9 @@ def read_wordpiece(data: bytes, path: Path, name: str) -> Spec:
     if found is None:
         config = {role: token for role, token in _ROLES.items() if token in vocab} | config
         content = _build_bert(vocab, _ROLES | plain, path)
-    else:
-        content = _build_wordpiece(found, vocab, plain, path)
+    else:  # MPNet's template, for one, is only in its class
+        options = {key: value for key, value in plain.items() if key in (*_SWITCHES, *hf_config.ROLES)}
+        content = _build_with_class(found, path, vocab=vocab, **options)
     return hf_config.apply(hf_json.from_dict(content, name, path), config, path)
 
 
@@ -159,10 +163,3 @@ def _build_bert(vocab: dict[str, int], config: Mapping[str, Any], path: Path) ->
         "post_processor": template,
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
     }
-
-
-def _build_wordpiece(found: Any, vocab: dict[str, int], config: Mapping[str, Any], path: Path) -> Any:
-    """MPNet's template is in no file, only in its class."""
-    options = {key: value for key, value in config.items() if key in (*_SWITCHES, *hf_config.ROLES)}
-    with library_errors(f"{found.__name__} cannot be built from {path}. Load tokenizer.json"):
-        return json.loads(found(vocab=vocab, **options).backend_tokenizer.to_str())

@@ -1,8 +1,9 @@
 """What every runtime offers, and the one comparison of a library's ids with ours."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -31,7 +32,7 @@ class Library(ABC):
         return self.size
 
     def encode_batch(self, texts: list[str]) -> TokenBatch:
-        with library_errors(f"{self.name} fails on a document. Remove it from the corpus"):
+        with library_errors(f"{self.name} fails on a text. Check that text, and the tokenizer's files"):
             return TokenBatch.from_lists(self.encode_lists(texts))
 
     @abstractmethod
@@ -136,15 +137,10 @@ class Runtime:
     def verify(self, check: RuntimeCheck) -> list[Difference]:
         """For `save`: reload the files, and give an example of each unavoidable difference. Others raise."""
         try:
-            theirs = self.open_saved(check).encode_batch(check.texts)
+            library = self.open_saved(check)
         except NotApplicable:
             return []
-        found: dict[str, Difference] = {}
-        for each in unequal(check.texts, check.encoder.encode_batch(check.texts), theirs):
-            if (cause := self.known_cause(check.spec, each)) is None:
-                raise refusal(check.spec, self.name, *each)
-            found.setdefault(cause, Difference(self.name, cause, *each))
-        return list(found.values())
+        return explain(check.spec, check.encoder, library, check.texts, partial(self.known_cause, check.spec))
 
     def notes(self, check: RuntimeCheck) -> list[str]:
         """For `save`: warnings, such as why this program's file could not be written."""
@@ -173,6 +169,18 @@ def unequal(texts: Sequence[str], ours: TokenBatch, theirs: TokenBatch) -> list[
     """The texts whose ids differ, shortest first."""
     indices = sorted(np.flatnonzero(changed_documents(ours, theirs)).tolist(), key=lambda at: len(texts[at]))
     return [Unequal(texts[at], ours[at], theirs[at]) for at in indices]
+
+
+def explain(
+    spec: Spec, encoder: Encoder, library: Library, texts: list[str], cause: Callable[[Unequal], str | None]
+) -> list[Difference]:
+    """The shortest example of each known cause of other ids. An unknown cause stops the save."""
+    found: dict[str, Difference] = {}
+    for each in unequal(texts, encoder.encode_batch(texts), library.encode_batch(texts)):
+        if (known := cause(each)) is None:
+            raise refusal(spec, library.name, *each)
+        found.setdefault(known, Difference(library.name, known, *each))
+    return list(found.values())
 
 
 def disagreement(encoder: Encoder, library: Library, texts: list[str]) -> str | None:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import tokenizers
 
 from tokexp.errors import TokexpError, library_errors
-from tokexp.formats import hf_config, hf_files, hf_stages
+from tokexp.formats import hf_config, hf_files, hf_json, hf_stages
 from tokexp.runtimes import hf
 from tokexp.runtimes.base import unequal
 from tokexp.runtimes.probes import marked_texts, stage_texts, texts_of
@@ -24,7 +24,6 @@ from tokexp.spec import Spec
 _PREFIX_OPTIONS = ("src_lang", "tgt_lang", "language")
 _NOT_OPTIONS = ("vocab", "merges", "args", "kwargs", "errors", "unk_id", "use_default_system_prompt")
 _MODEL_FLAGS = ("ignore_merges", "byte_fallback", "unk_token", "fuse_unk", "dropout")
-_AFFIXES = ("continuing_subword_prefix", "end_of_word_suffix")
 # Only Qwen's regex has both: contractions in any case, and digits one by one. Edits keep both.
 _QWEN_REGEX = ("(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"|\p{N}|")
 _ENDS = "a, and the pair a, b"  # stands for the text when the post-processors differ
@@ -119,7 +118,7 @@ def _lost_code(spec: Spec) -> str | None:
     )
 
 
-def build_class(spec: Spec, found: type, settings: Mapping[str, Any], backend: tokenizers.Tokenizer) -> Any:
+def build_class(spec: Spec, found: Any, settings: Mapping[str, Any], backend: tokenizers.Tokenizer) -> Any:
     """What the class makes of the files that `save` would write."""
     from transformers import PreTrainedTokenizerFast
 
@@ -150,8 +149,14 @@ def first_difference(
             # Other stages may differ on a few tokens only, which a sample would miss.
             probes += [(stage_texts(), False), (texts_of(spec, spec.ordinary.nonzero()[0].tolist()), False)]
         for probe, allow_special in probes:
-            for first in unequal(probe, *(hf.ids_of(each, probe, allow_special) for each in (ours, theirs))):
+            ids = [hf.HuggingFace(each, allow_special).encode_batch(probe) for each in (ours, theirs)]
+            for first in unequal(probe, *ids):
                 return first
+        # A class also rebuilds the decoder, which may then leave a space beside an added line break.
+        for text in (f"a{token.content}b" for token in spec.added if token.content.isspace()):
+            encoded = ours.encode(text, add_special_tokens=False).ids
+            if ours.decode(encoded) == text != theirs.decode(encoded):
+                return text, text, theirs.decode(encoded)
         # Another regex is a risk even where this vocabulary hides it on the probe.
         for text in stage_texts() if is_rebuilt and spec.rules.byte_level else ():
             if (expected := _pieces(ours, text)) != (found := _pieces(theirs, text)):
@@ -181,7 +186,7 @@ def _stages(backend: tokenizers.Tokenizer) -> list[Any]:
     """All that decides the ids of plain text, besides the vocabulary and the merges."""
     with library_errors("its class has a stage written in Python"):
         stages = [stage and stage.__getstate__() for stage in (backend.normalizer, backend.pre_tokenizer)]
-    flags = [getattr(backend.model, name, None) or None for name in (*_MODEL_FLAGS, *_AFFIXES)]
+    flags = [getattr(backend.model, name, None) or None for name in (*_MODEL_FLAGS, *hf_json.AFFIXES)]
     return [*stages, type(backend.model), *flags]
 
 

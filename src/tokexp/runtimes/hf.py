@@ -7,12 +7,21 @@ from pathlib import Path
 import tokenizers
 
 from tokexp import bytemap
-from tokexp.encoding.batch import TokenBatch
 from tokexp.encoding.encoder import Encoder
 from tokexp.errors import library_errors
 from tokexp.formats import hf_json, hf_stages, sources
 from tokexp.formats.sentencepiece_gaps import Gaps
-from tokexp.runtimes.base import Difference, Library, NotApplicable, Runtime, RuntimeCheck, refusal, unequal
+from tokexp.runtimes.base import (
+    Difference,
+    Library,
+    NotApplicable,
+    Runtime,
+    RuntimeCheck,
+    Unequal,
+    explain,
+    refusal,
+    unequal,
+)
 from tokexp.runtimes.probes import marked_texts
 from tokexp.spec import Spec
 from tokexp.util.forks import cached_property
@@ -24,15 +33,18 @@ PINNED_IN_TEXT = "with ignore_merges, its model finds an added token that is lis
 class HuggingFace(Library):
     name = "tokenizers"
 
-    def __init__(self, backend: tokenizers.Tokenizer) -> None:
-        """Takes `backend` over, and changes its settings."""
+    def __init__(self, backend: tokenizers.Tokenizer, allow_special: bool = False) -> None:
+        """Changes the settings of `backend`."""
         backend.no_padding()
         backend.no_truncation()
-        backend.encode_special_tokens = True
+        backend.encode_special_tokens = not allow_special
         self._backend = backend
         self.added_ids = backend.get_added_tokens_decoder().keys()
-        self.size = max(backend.get_vocab().values(), default=-1) + 1
         self.has_pre_tokenizer = backend.pre_tokenizer is not None
+
+    @cached_property
+    def size(self) -> int:  # type: ignore[override]
+        return max(self._backend.get_vocab().values(), default=-1) + 1
 
     def encode_lists(self, texts: list[str], threads: int = -1) -> list[list[int]]:
         return [each.ids for each in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
@@ -105,17 +117,6 @@ def reloaded(check: RuntimeCheck) -> tokenizers.Tokenizer:
     return check.loaded["tokenizers"]
 
 
-def ids_of(backend: tokenizers.Tokenizer, texts: list[str], allow_special: bool) -> TokenBatch:
-    """Changes `backend`'s settings."""
-    backend.no_padding()
-    backend.no_truncation()
-    backend.encode_special_tokens = not allow_special
-    with library_errors("tokenizers fails on the probe texts. Check the source's tokenizer.json"):
-        return TokenBatch.from_lists(
-            [each.ids for each in backend.encode_batch_fast(texts, add_special_tokens=False)]
-        )
-
-
 def misnumbered(spec: Spec, backend: tokenizers.Tokenizer) -> tuple[str, int | None, int | None] | None:
     """The first token whose id differs, with our id and the backend's. Plain text never shows special ids."""
     # Asking for each id takes a quarter of the time in which `get_vocab` builds its dict.
@@ -136,18 +137,17 @@ def known_differences(
     if wrong := misnumbered(spec, backend):
         raise refusal(spec, "tokenizers", *wrong)
     gaps = None if spec.sentencepiece is None else Gaps(spec, backend)
-    found: dict[str, Difference] = {}
-    texts, marked = probe + (gaps.probes() if gaps else []), marked_texts(spec)
-    for text, ids, hf_ids in unequal(texts, encoder.encode_batch(texts), ids_of(backend, texts, False)):
-        cause = _listed_in_text(spec, text, ids, hf_ids) or (gaps.cause(text, hf_ids) if gaps else None)
-        if cause is None:
-            raise refusal(spec, "tokenizers", text, ids, hf_ids)
-        found.setdefault(cause, Difference("tokenizers", cause, text, ids, hf_ids))
-    for first in unequal(marked, encoder.encode_batch(marked, True), ids_of(backend, marked, True)):
+
+    def cause(found: Unequal) -> str | None:
+        return _listed_in_text(spec, *found) or (gaps.cause(found.text, found.theirs) if gaps else None)
+
+    found = explain(spec, encoder, HuggingFace(backend), probe + (gaps.probes() if gaps else []), cause)
+    marked = marked_texts(spec)
+    theirs = HuggingFace(backend, allow_special=True).encode_batch(marked)
+    for first in unequal(marked, encoder.encode_batch(marked, True), theirs):
         raise refusal(spec, "tokenizers", *first)
-    for text, decoded, hf_decoded, cause in gaps.unequal_decodings(sorted(probe, key=len)) if gaps else ():
-        found.setdefault(cause, Difference("tokenizers", cause, text, decoded, hf_decoded))
-    return list(found.values())
+    decoded = next(gaps.unequal_decodings(sorted(probe, key=len)), None) if gaps else None
+    return found + ([Difference("tokenizers", *decoded)] if decoded else [])
 
 
 def _listed_in_text(spec: Spec, text: str, ids: list[int], hf_ids: list[int]) -> str | None:

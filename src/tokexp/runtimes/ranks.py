@@ -15,8 +15,7 @@ import numpy as np
 
 from tokexp import bytemap
 from tokexp.encoding import reference
-from tokexp.encoding.encoder import Encoder
-from tokexp.errors import TokexpError, library_errors, require
+from tokexp.errors import TokexpError
 from tokexp.formats import live_objects, rank_file
 from tokexp.formats.hf_stages import steps
 from tokexp.runtimes.base import Library, Runtime, RuntimeCheck, Verdict, disagreement
@@ -52,12 +51,9 @@ class Tiktoken(Library):
 
     @cached_property
     def _unsplit(self) -> Any:
-        ranks = {
-            token: self._encoding.encode_single_token(token) for token in self._encoding.token_byte_values()
-        }
-        return require("tiktoken", "examples").Encoding(
-            "", pat_str="(?s).+", mergeable_ranks=ranks, special_tokens={}
-        )
+        tokens = self._encoding.token_byte_values()
+        ranks = {token: self._encoding.encode_single_token(token) for token in tokens}
+        return rank_file.encoding("unsplit", "(?s).+", ranks)
 
     def run_model(self, pre_token: str) -> list[int]:
         return self._unsplit.encode_ordinary(pre_token)
@@ -76,13 +72,11 @@ class TiktokenRuntime(Runtime):
             return Verdict("different", "inferred", f"{reason} So export_tiktoken refuses.")
         doubt = merge_conflict(check.spec)
         try:
-            found = run_export(check.spec, check.encoder, check.texts)
+            found = disagreement(check.encoder, Tiktoken(rank_file.to_tiktoken(check.spec)), check.texts)
         except TokexpError as error:  # tiktoken is not installed, or fails on the regex
             return Verdict("conditional", "inferred", f"{doubt or 'The merges suit a rank file.'} {error}")
         if found:
-            return Verdict(
-                "different", "run", " ".join(filter(None, [found, doubt, "So export_tiktoken refuses."]))
-            )
+            return Verdict("different", "run", f"{found} So export_tiktoken refuses. {doubt or ''}".strip())
         agreement = f"it gives the same ids for all {len(check.texts):,} texts"
         if doubt:
             return Verdict("conditional", "run", f"{doubt} So export_tiktoken refuses, although {agreement}.")
@@ -106,29 +100,16 @@ class TiktokenRuntime(Runtime):
         """A rank file holds no regex, so it runs with that of `spec`."""
         if not rank_file.looks_like(data):
             return None
-        tiktoken, regex, ranks = (
-            require("tiktoken", "examples"),
-            rank_file.pattern_of(spec),
-            rank_file.parse(data, path),
-        )
-        with library_errors(f"tiktoken cannot load {path}. Leave it out of against"):
-            return Tiktoken(
-                tiktoken.Encoding(path.name, pat_str=regex, mergeable_ranks=ranks, special_tokens={})
-            )
+        ranks = rank_file.parse(data, path)
+        return Tiktoken(rank_file.encoding(path.name, rank_file.pattern_of(spec), ranks))
 
     def live(self, source: object) -> Library | None:
         return Tiktoken(source) if live_objects.is_from(source, "tiktoken", "Encoding") else None
 
 
-def run_export(spec: Spec, encoder: Encoder, texts: list[str]) -> str | None:
-    """Where the real tiktoken, given the tokenizer's ranks, disagrees with it."""
-    return disagreement(encoder, Tiktoken(rank_file.to_tiktoken(spec)), texts)
-
-
 def _missing_byte(spec: Spec) -> str | None:
-    return next(
-        (f"It fails on a byte that has no token, such as {byte:#04x}." for byte in spec.missing_bytes), None
-    )
+    missing = spec.missing_bytes
+    return f"It fails on a byte that has no token, such as {missing[0]:#04x}." if missing else None
 
 
 def missing_feature(spec: Spec) -> str | None:

@@ -7,8 +7,9 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from tokexp.encoding import patterns
 from tokexp.encoding.reachability import unreachable
-from tokexp.formats import hf_stages, rank_file
+from tokexp.formats import hf_stages
 from tokexp.formats.gguf_vocabulary import BY_MERGES, BY_SCORES, token_texts
 from tokexp.spec import SPACE, UNUSED, Spec
 
@@ -16,46 +17,37 @@ BUILD = 9222
 
 
 class BuiltIn(NamedTuple):
-    regexes: tuple[str, ...]  # each cuts the pieces that the one before it left
+    family: str  # a key of `patterns.FAMILIES`
+    earlier: tuple[str, ...] = ()  # the regexes that cut the text before the family's does
     ignore_merges: bool = False
 
 
-_QWEN2 = rank_file.LLAMA3.replace(r"\p{N}{1,3}", r"\p{N}")
-_QWEN35 = _QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
-_DEEPSEEK_V3 = (
-    r"\p{N}{1,3}",
-    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
-    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
-    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-)
 BUILT_IN = {
-    "gpt-2": BuiltIn((rank_file.GPT2,)),
-    "smollm": BuiltIn((r"\p{N}", rank_file.GPT2)),
-    "llama-bpe": BuiltIn((rank_file.LLAMA3,), ignore_merges=True),
-    "dbrx": BuiltIn((rank_file.LLAMA3,)),
-    "qwen2": BuiltIn((_QWEN2,)),
-    "qwen35": BuiltIn((_QWEN35,)),
-    "deepseek-v3": BuiltIn(_DEEPSEEK_V3),
+    "gpt-2": BuiltIn("gpt2"),
+    "smollm": BuiltIn("gpt2", (r"\p{N}",)),
+    "llama-bpe": BuiltIn("llama3", ignore_merges=True),
+    "dbrx": BuiltIn("llama3"),
+    "qwen2": BuiltIn("qwen"),
+    "qwen35": BuiltIn("qwen35"),
+    "deepseek-v3": BuiltIn("deepseek", (r"\p{N}{1,3}", f"{patterns.CJK}+")),
 }
+_INEXACT = {"o200k": "gpt-4o", "tekken": "tekken"}  # these built-in copies leave marks out of words
 TILDE_GAP = (
     f"Under 'deepseek-v3', build {BUILD} of llama.cpp does not count ~ (a tilde) as a symbol, so the text "
     "next to one gets other ids. Its newer source has fixed that."
 )
-# The regex of o200k and of Tekken starts so. Their built-in copies leave the marks out of a word.
-_CASED_WORDS = rank_file.O200K[: rank_file.O200K.index("+")]
-_MARKS = r"\p{L}[\p{L}\p{M}]*"  # a word under split="marks" and split="phrases"
 
 
 def name_of(spec: Spec) -> str | None:
     """The built-in pre-tokenizer that cuts text as this byte-level tokenizer does, and has its flags."""
-    names = _names_by_regex(spec)
+    names = [] if (rule := patterns.rule_of(spec)) is None or rule.lifted else _names_by_family(spec)
     exact = [name for name in names if BUILT_IN[name].ignore_merges == spec.ignore_merges]
     # The flag changes nothing where merges build every token.
     return next(iter(exact or (names if names and not unreachable(spec) else [])), None)
 
 
 def has_tilde_gap(spec: Spec) -> bool:
-    return _regexes(spec) == _DEEPSEEK_V3
+    return "deepseek-v3" in _names_by_family(spec)
 
 
 def unsupported_reason(spec: Spec) -> str | None:
@@ -83,16 +75,8 @@ def nearest_name(spec: Spec) -> str | None:
     """The name to write in a GGUF file, or to try a tokenizer under that it cannot run."""
     if spec.kind == "chars":
         return BY_SCORES if spec.sentencepiece else BY_MERGES if _only_escapes_spaces(spec) else None
-    if not (regexes := _regexes(spec)):
-        return None
-    if regexes[-1].startswith(_CASED_WORDS):
-        return "gpt-4o" if r"\p{N}{1,3}" in regexes[-1] else "tekken"
-    for name, built_in in BUILT_IN.items() if _MARKS in regexes[-1] else ():
-        before, _, after = built_in.regexes[-1].partition(r"\p{L}+")
-        same_around_words = regexes[-1].startswith(before) and regexes[-1].endswith(after)
-        if same_around_words and regexes[:-1] == built_in.regexes[:-1]:
-            return name
-    return name_of(spec) or next(iter(_names_by_regex(spec)), None)
+    rule = patterns.rule_of(spec)
+    return name_of(spec) or next(iter(_names_by_family(spec)), _INEXACT.get(rule.family) if rule else None)
 
 
 def _byte_level_problem(spec: Spec) -> str | None:
@@ -102,21 +86,20 @@ def _byte_level_problem(spec: Spec) -> str | None:
     steps = hf_stages.steps(spec.pipeline.get("pre_tokenizer"))
     if hf_stages.PREFIX_SPACE in steps or any(step.get("add_prefix_space") for step in steps):
         return "llama.cpp puts no space before the text, and this tokenizer does."
-    if any(spec.model_extras.get(key) for key in ("continuing_subword_prefix", "end_of_word_suffix")):
+    if any(spec.model_extras.values()):
         return "llama.cpp marks neither the inside nor the end of a word, and this tokenizer does."
-    regexes = _regexes(spec)
-    if any(regex.startswith(_CASED_WORDS) for regex in regexes):
+    if (rule := patterns.rule_of(spec)) and rule.family in _INEXACT:
         return (
             f"In build {BUILD}, llama.cpp's copies of this regex ('gpt-4o', 'llama4', 'tekken') cut words at "
             "combining marks and know only ASCII case, so Hindi, Thai and others get other ids."
         )
-    if any(_MARKS in regex for regex in regexes):
+    if rule and rule.lifted:
         return (
             "llama.cpp runs only its built-in regexes, and none is this changed one: edit the base with "
             "split='marks' and runtime='llama.cpp', which adopts the nearest ('qwen35' for Qwen), or with "
             "split='keep'."
         )
-    if (names := _names_by_regex(spec)) and name_of(spec) is None:
+    if (names := _names_by_family(spec)) and name_of(spec) is None:
         return (
             f"llama.cpp sets ignore_merges by the pre-tokenizer's name, and {names[0]!r} differs from "
             "this tokenizer there, which changes tokens that no merge builds, such as "
@@ -172,33 +155,16 @@ def _entry_problem(spec: Spec) -> str | None:
     return None
 
 
-def _names_by_regex(spec: Spec) -> list[str]:
-    regexes = _regexes(spec)
-    return [name for name, built_in in BUILT_IN.items() if built_in.regexes == regexes]
-
-
-def _regexes(spec: Spec) -> tuple[str, ...]:
-    """A byte-level pre-tokenizer as regexes that cut one after another, or nothing if it is not so."""
-    stages = hf_stages.steps(spec.pipeline.get("pre_tokenizer"))
-    if not spec.rules.byte_level or not stages or stages[-1]["type"] != "ByteLevel":
-        return ()
-    *earlier, byte_level = stages
-    regexes = [_regex(stage) for stage in earlier]
-    if byte_level.get("use_regex", True):
-        regexes.append(rank_file.GPT2)
-    return tuple(regexes) if all(regexes) and not byte_level.get("add_prefix_space", True) else ()
+def _names_by_family(spec: Spec) -> list[str]:
+    """The built-in pre-tokenizers with the stages of this one, or of the one that it was widened from."""
+    if (found := patterns.split_stages(spec)) is None or found[2].get("add_prefix_space", True):
+        return []
+    stages = found[1].family, tuple(map(_regex, found[0]))
+    return [name for name, built_in in BUILT_IN.items() if (built_in.family, built_in.earlier) == stages]
 
 
 def _regex(stage: hf_stages.Stage) -> str:
     if stage == hf_stages.DIGITS:
         return r"\p{N}"
-    if stage["type"] != "Split":
-        return ""
-    # A character may stand for itself or be escaped.
-    regex = stage["pattern"].get("Regex", "").removeprefix(hf_stages.CONVERTER_GUARD)
-    regex = regex.replace("\r", r"\r").replace("\n", r"\n")
-    regex = re.sub(r"\\x\{([3-9][0-9a-fA-F]{3})\}", lambda found: chr(int(found[1], 16)), regex)
-    # Dropping what a regex misses is the same as keeping it, if the regex misses nothing.
-    drops_nothing = regex in (rank_file.GPT2, rank_file.LLAMA3, _QWEN2, _QWEN35) or _CASED_WORDS in regex
-    removes = (stage["behavior"], stage["invert"]) == ("Removed", True)
-    return regex if stage["behavior"] == "Isolated" or (removes and drops_nothing) else ""
+    regex = stage.get("pattern", {}).get("Regex", "") if stage.get("behavior") == "Isolated" else ""
+    return re.sub(r"\\x\{([3-9][0-9a-fA-F]{3})\}", lambda found: chr(int(found[1], 16)), regex)
