@@ -115,6 +115,18 @@ def test_terms_are_found_in_the_vocabulary_and_sought_in_the_replies(monkeypatch
     assert verdict.word == "needs training" and '"terms kept" changes by -0.500' in verdict.reason
 
 
+def test_a_chat_model_is_asked_through_its_template():
+    fast = base().to_hf()
+    fast.chat_template = "{% for each in messages %}Q: {{ each.content }}</s>{% endfor %}A:"
+    made, chat = model("llama"), tokexp.load(fast)
+    replies = compare_models({"a": (made, chat)}, {"x": ["a"]}, terms=["cat"], generate_tokens=3).replies
+    inputs = fast.apply_chat_template([{"role": "user", "content": "What is cat?"}], return_tensors="pt")
+    written = made.generate(**inputs, max_new_tokens=3)[0, inputs["input_ids"].shape[1] :]
+    assert replies.set_index("prompt")["reply"]["What is cat?"] == fast.decode(
+        written, skip_special_tokens=True
+    )
+
+
 def test_new_tokens_that_are_written_in_pieces_do_not_count_as_used(monkeypatch):
     grown = resize_embeddings(model("llama"), base(), extended())
     for tok, share in (base(), 0), (extended(), 1):

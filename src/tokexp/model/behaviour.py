@@ -139,7 +139,8 @@ def _embedder(base: Runner, other: Runner, texts: Sequence[str]) -> dict[str, Sc
     index, own = vectors(base, texts), vectors(other, texts)
     if index.shape != own.shape:
         return {}
-    queries = [cut(base.tok, text, _PROMPT_TOKENS) for text in texts]
+    sizes = np.clip(base.tok.encode_batch(texts).lengths // 2, 1, _PROMPT_TOKENS).tolist()
+    queries = [cut(base.tok, text, size) for text, size in zip(texts, sizes, strict=True)]
     found = [nearest(vectors(each, queries), index) == np.arange(len(texts)) for each in (other, base)]
     return {"cosine": Scores((index * own).sum(-1).double().numpy()), "retrieval": Scores(*found)}
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 TERMS = "terms"  # the `corpus` of the rows of `behaviour` that rest on prompts about terms
 
 _ROUNDS = 5  # of timing, after one that only warms the models up
-_TIMED_DOCUMENTS, _TIMED_TOKENS = 4, 128
+_TIMED_DOCUMENTS, _TIMED_TOKENS = 16, 32
 _EXAMPLE = '{"base": (model, base), "extended": (resized, new)}'
 _SCORE_COLUMNS = [
     *("documents", "score", "score_low", "score_high", "baseline"),

@@ -24,7 +24,7 @@ LIMITS = {
     "retrieval from the base's index": -0.05,
     TASK: -0.05,
 }
-SAME_TOKENS = 0.95  # Text that keeps this share of its tokens should be predicted as before.
+SAME_TOKENS = 0.99  # Text that keeps this share of its tokens should be predicted as before.
 SAME_TOKENS_LIMIT = +0.02
 TERMS_LOST = 0.2  # as a share of the base's replies that hold the term
 TERMS_ANSWERED = 0.25  # A base that keeps fewer terms cannot show that the model lost them.
