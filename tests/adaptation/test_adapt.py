@@ -82,10 +82,9 @@ def test_new_tokens_that_the_evidence_never_meets_are_not_ready(untrained):
 
 
 def test_a_list_of_terms_is_judged_on_prompts_about_them(untrained):
-    result = adapt(
-        task_models.model("encoder"), tokenizer=tokexp.add_words(base(), WORDS), base=base(), **QUICK
-    )
-    assert result.verdict == "needs training" and result.reason.startswith("On terms"), result
+    new = tokexp.add_words(base(), [3 * word for word in WORDS])
+    result = adapt(task_models.model("encoder"), tokenizer=new, base=base(), **QUICK)
+    assert result.verdict == "needs training" and result.reason.startswith("On terms")
     assert untrained[0]["corpus"] is None and "6 new words" in result.scope
 
 
@@ -108,6 +107,17 @@ def test_a_move_gives_the_targets_ids_roles_template_and_rows(rows, tmp_path):
     assert (draft.config.vocab_size, draft.generation_config.eos_token_id) == (rows, 260)
     options = {"input_ids": torch.tensor([target.encode("the cat")]), "max_new_tokens": 6}
     assert torch.equal(large.generate(**options, assistant_model=draft), large.generate(**options))
+
+
+def test_a_run_with_checkpoints_repeats_and_refuses_other_inputs(tmp_path, monkeypatch):
+    """The second call chooses the same held-out text and tokens, so the first one's checkpoint is its own."""
+    monkeypatch.setattr(recipe, "compare_models", lambda models, *_, **__: 1 / 0)
+    options = {"base": base(), "checkpoints": tmp_path, **QUICK}
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            adapt(task_models.model("encoder"), GREEK, **options)
+    with pytest.raises(TokexpError, match="checkpoint"):
+        adapt(task_models.model("encoder"), GREEK[:200], **options)
 
 
 def test_no_scored_document_is_trained_on(untrained):

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 import task_models
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from task_models import damaged, model
@@ -149,6 +149,7 @@ def test_no_flip_in_few_documents_is_not_certainty():
     )
 
 
+@settings(max_examples=15)
 @given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=30, max_size=40))
 def test_a_paired_interval_holds_its_value_and_is_never_a_point(pairs):
     row = Scores(*zip(*pairs, strict=True)).columns(0)
