@@ -89,8 +89,10 @@ def test_each_edit_repairs_the_tokens_that_only_ignore_merges_gave(tmp_path):
     assert tokexp.budget_curve(saved, ["abcde"], [5]).table["tokens"].tolist() == [1, 1]
     with pytest.raises(TokexpError, match="first 2 rows"):
         tokexp.with_budget(saved, 2)
-    with pytest.raises(TokexpError, match=r"needs 2 new rows.*tokexp\.repair"):
-        tokexp.extend(base, hindi, 1, **SHIP)
+    with pytest.warns(tokexp.TokexpWarning, match="needs 2 new rows.*on top of the 1"):
+        assert len(tokexp.extend(base, hindi, 1, **SHIP)) == len(base) + 3
+    with pytest.raises(TokexpError, match="needs 2 rows"):
+        tokexp.replace(base, hindi, 1, keep=["abcde"], **SHIP)
     assert len(tokexp.extend(tokexp.repair(base), hindi, 1, **SHIP)) == len(base) + 3
 
 

@@ -14,8 +14,9 @@ from tokexp.editing.core.draft import OVER_BUDGET, Draft
 from tokexp.editing.core.notes import finish_edit, marks_warning
 from tokexp.editing.core.protection import Target, read_protected, starting_point, verify
 from tokexp.editing.donor import respell
+from tokexp.encoding.char_classes import matching
 from tokexp.encoding.reachability import CROSSES, obstacles
-from tokexp.encoding.scripts import checked_scripts, main_scripts, matching, scripts_of
+from tokexp.encoding.scripts import checked_scripts, main_scripts, scripts_of
 from tokexp.errors import true_or_false, whole_number
 from tokexp.spec import PRIORITY, Spec
 from tokexp.tokenizer import Tokenizer, TokenizerLike, load
@@ -78,7 +79,7 @@ def graft(
     phrases = (text for token, text in lacking.items() if token not in refused and _JOINS_WORDS.search(text))
     joined = [script for script in main_scripts(phrases) if script != "Latin" or not target.keeps_ascii]
     start = starting_point(base, split, runtime, read_protected(base, protect), target, joined)
-    draft, n_rows = algorithm.new_draft(start, lacking, False), start.rows_left(n_tokens)
+    draft, (n_rows, warnings) = algorithm.new_draft(start, lacking, False), start.budget(n_tokens)
     refused |= _ruled_out(draft, [token for token in lacking if token not in refused])
     viable = [token for token in lacking if token not in refused and token not in draft.ids]
     donor_merges = _respelled_merges(donor.spec, spelled)
@@ -89,7 +90,7 @@ def graft(
     spec = draft.finish()
     verify(spec, start.protected)
 
-    warnings, notes = [], list(start.notes)
+    notes = list(start.notes)
     if (added := len(spec.tokens) - len(base)) < n_tokens:
         warnings.append(
             f"Only {added:,} of the {n_tokens:,} tokens could be added: the donor has no more that fit "

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from tokexp.changes import Change, Changes
+from tokexp.changes import Changes
 from tokexp.editing.core.append import require_merges
 from tokexp.editing.core.draft import Draft, build_unreachable
 from tokexp.editing.core.notes import finish_edit
@@ -31,20 +31,15 @@ def repair(tok: TokenizerLike) -> Tokenizer:
     spec = base.spec
     require_merges(spec, "repair")
     draft = Draft(spec)
-    failures = build_unreachable(draft)
+    outcomes = build_unreachable(draft)
     fixed = with_ids_fixed(draft.finish())
-
-    def outcome(token: str) -> Change:
-        action, index = "skipped" if failures[token] else "repaired", spec.vocab[token]
-        return Change(action, token, spec.token_text(index), index, failures[token] or "merges now build it")
-
-    rows = (*map(outcome, failures), *draft.added(fixed, {}))
+    rows = (*outcomes, *draft.added(fixed, {}))
     added = f"Added {plural(len(draft.merges), 'merge')} and {plural(len(draft.rows), 'row')}; no id moved."
-    failed = sum(map(bool, failures.values()))
-    warnings = [f"{plural(failed, 'token')} cannot be repaired; .changes.table gives the reasons."] * (
-        failed > 0
+    failed = sum(row.action == "skipped" for row in outcomes)
+    warning = f"{plural(failed, 'token')} cannot be repaired; .changes.table gives the reasons."
+    return finish_edit(
+        base, fixed, Changes("repair", rows, (added, *_id_notes(spec))), [warning] * (failed > 0)
     )
-    return finish_edit(base, fixed, Changes("repair", rows, (added, *_id_notes(spec))), warnings)
 
 
 def _id_notes(spec: Spec) -> Iterator[str]:

@@ -21,7 +21,7 @@ from tokexp.editing.training.data import TrainingCorpus, TrainingData, read_corp
 from tokexp.editing.training.run import Run, run
 from tokexp.encoding.batch import TokenBatch
 from tokexp.encoding.scripts import scripts_of
-from tokexp.errors import plural, whole_number
+from tokexp.errors import TokexpError, plural, whole_number
 from tokexp.model.undertrained import undertrained
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, TokenizerLike, load
@@ -128,6 +128,11 @@ def _exchange(
         done = run(algorithm, Tokenizer(without(base, retired)[0]), data, moved, len(retired), banned=banned)
         if done.history.learned == len(retired):
             return retired, done
+        if done.history.learned > len(retired):
+            raise TokexpError(
+                f'With runtime="llama.cpp", {base.name} needs {plural(done.history.repair_rows, "row")} to keep '
+                "its old tokens, and replace must take them from n_tokens. Raise it well above that."
+            )
         retired = retired[: done.history.learned]
 
 

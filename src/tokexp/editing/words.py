@@ -11,8 +11,9 @@ from tokexp.editing.algorithms import algorithm_for
 from tokexp.editing.core.draft import PROTECTED
 from tokexp.editing.core.notes import finish_edit
 from tokexp.editing.core.protection import Protected, Target, read_protected, starting_point, verify
+from tokexp.encoding.char_classes import matching
 from tokexp.encoding.encoder import Encoder
-from tokexp.encoding.scripts import matching, scripts_of, taught_scripts
+from tokexp.encoding.scripts import scripts_of, taught_scripts
 from tokexp.errors import plural
 from tokexp.formats import hf_rewrites, hf_stages
 from tokexp.spec import SPACE, AddedToken, Spec

@@ -27,6 +27,7 @@ PROTECTED = "would change protected text"
 TOO_LONG = f"is longer than the limit of {MAX_SYMBOLS} symbols"
 OVER_BUDGET = "over budget"
 
+_REPAIRED = "merges now build it"
 _PLANNED_PARTS = 12  # planning is cubic, so a token in more parts first joins its cheapest pairs
 _TIE_BREAK = 1e-6  # of equally cheap rows the longer wins, as it turns up in fewer unrelated words
 
@@ -114,14 +115,6 @@ class Draft:
             for index, token in enumerate(self.rows, start=len(self.spec.tokens))
         ]
 
-    def repaired(self) -> list[Change]:
-        """A record of each old token that a new merge builds."""
-        spec, tokens = self.spec, [token for token in map("".join, self.merges) if token in self.spec.vocab]
-        return [
-            Change("repaired", token, spec.token_text(index), index, "merges now build it")
-            for index, token in sorted((spec.vocab[token], token) for token in set(tokens))
-        ]
-
     def _take_back(self, row_count: int, merge_count: int) -> None:
         while len(self.rows) > row_count:
             del self.ids[self.rows.pop()]
@@ -167,12 +160,16 @@ class Draft:
         return best[0, count]
 
 
-def build_unreachable(draft: Draft) -> dict[str, str | None]:
-    """Build the old tokens that no merges reach. Returns each, with the reason if it cannot be built."""
-    dead = [draft.spec.tokens[index] or "" for index in unreachable(draft.spec)]
-    failed = obstacles(draft.spec, dead)
+def build_unreachable(draft: Draft) -> list[Change]:
+    """Build the old tokens that no merges reach. Each gets a record: "repaired", or why it was "skipped"."""
+    spec = draft.spec
+    dead = {spec.tokens[index] or "": index for index in unreachable(spec)}
+    failed = obstacles(spec, list(dead))
     failed |= draft.build_all([token for token in dead if token not in failed])
-    return {token: failed.get(token) for token in dead}
+    return [
+        Change("skipped" if token in failed else "repaired", token, text, index, failed.get(token, _REPAIRED))
+        for (token, index), text in zip(dead.items(), map(spec.token_text, dead.values()), strict=True)
+    ]
 
 
 def _runs(parts: list[str]) -> Iterator[str]:

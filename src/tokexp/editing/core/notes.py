@@ -10,10 +10,10 @@ from tokexp.changes import Changes
 from tokexp.corpus import CorpusLike, describe
 from tokexp.counting.splits import keeps_marks, recut
 from tokexp.counting.tally import Tally
-from tokexp.encoding.char_classes import members
+from tokexp.encoding.char_classes import matching, members
 from tokexp.encoding.encoder import Encoder
 from tokexp.encoding.patterns import rule_of
-from tokexp.encoding.scripts import EVERY_SCRIPT, main_scripts, matching, scripts_of
+from tokexp.encoding.scripts import EVERY_SCRIPT, main_scripts, scripts_of
 from tokexp.errors import TokexpError, warn
 from tokexp.runtimes.llama_cpp.builtins import name_of
 from tokexp.spec import Spec

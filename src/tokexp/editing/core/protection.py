@@ -19,9 +19,10 @@ from tokexp.counting.tally import Tally
 from tokexp.editing.core import notes
 from tokexp.editing.core.draft import Draft, build_unreachable
 from tokexp.encoding.batch import TokenBatch
+from tokexp.encoding.char_classes import matching
 from tokexp.encoding.encoder import Encoder
 from tokexp.encoding.patterns import MAX_KEPT_WORDS, rule_of, with_rule
-from tokexp.encoding.scripts import matching, script_shares, taught_scripts
+from tokexp.encoding.scripts import script_shares, taught_scripts
 from tokexp.errors import TokexpError, plural
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, encoder_of
@@ -68,16 +69,15 @@ class Start:
     def forbids(self, token: str) -> bool:
         return token in self.forbidden or (self.keeps_ascii and self.spec.rules.unspell(token).isascii())
 
-    def rows_left(self, n_tokens: int) -> int:
-        """The budget for new tokens, once the repairs have had their rows."""
+    def budget(self, n_tokens: int) -> tuple[int, list[str]]:
+        """The rows that the repairs leave for new tokens, and a warning if they took most."""
         taken = sum(row.action == "added" for row in self.repairs)
-        if taken > n_tokens:
-            raise TokexpError(
-                f'With runtime="llama.cpp", {self.spec.name} needs {plural(taken, "new row")} to keep its '
-                f"old tokens, which is more than the {n_tokens:,} to be added. Raise n_tokens, or edit "
-                "tokexp.repair(base), which has those rows."
-            )
-        return n_tokens - taken
+        where = f"are among the {n_tokens:,}" if taken < n_tokens else f"come on top of the {n_tokens:,}"
+        warning = (
+            f'With runtime="llama.cpp", {self.spec.name} needs {plural(taken, "new row")} to keep its old '
+            f"tokens. They {where} of n_tokens. To count them apart, edit tokexp.repair(base)."
+        )
+        return n_tokens - taken if taken < n_tokens else n_tokens, [warning] * (2 * taken > n_tokens)
 
 
 def starting_point(
@@ -96,13 +96,10 @@ def starting_point(
         said = notes.adoption_notes(base.spec, spec, target.scripts)
         if base.spec.ignore_merges:  # the adopted pre-tokenizer has it off
             draft = Draft(spec, banned.__contains__)
-            build_unreachable(draft)
+            repairs = [row for row in build_unreachable(draft) if row.action == "repaired"]
+            said.append(f"It has ignore_merges off, so merges now build {plural(len(repairs), 'old token')}.")
             spec = draft.finish()
-            repairs = [*draft.repaired(), *draft.added(spec, {})]
-            said.append(
-                f"That turns ignore_merges off, so {plural(len(draft.repaired()), 'old token')} got merges, "
-                f"which took {plural(len(draft.rows), 'new row')}."
-            )
+            repairs += draft.added(spec, {})
         verify(
             spec, protected, "the regex that llama.cpp has built in cuts it differently. Leave out runtime"
         )

@@ -49,22 +49,24 @@ def run(
     """Append at most `budget` tokens to `base`, none of them `banned`, and change no protected id."""
     split, runtime, text = data.splitter.split, data.splitter.runtime, data.pooled()
     start = starting_point(base, split, runtime, protected, data.target, banned=banned)
+    n_rows, warnings = start.budget(budget)
     with gc_paused():
-        grown, growth = _train(algorithm, start, data, text, start.rows_left(budget), multiple_of)
+        grown, growth = _train(algorithm, start, data, text, n_rows, multiple_of)
         verify(grown.spec, protected)
         history = History.of(start.spec, growth)
         shares = shares_of(base, grown, history, data) if data.has_languages else Shares(history, {}, [])
         rows = list(_rows(start.spec, growth, shares.owners))
-        reasons, warnings = _flag_rows(base, grown, shares.history, rows, data)
+        reasons, problems = _flag_rows(base, grown, shares.history, rows, data)
     rows = [row._replace(reason=reasons.get(row.id, row.reason)) for row in rows]
     if (added := len(grown) - len(base)) < budget:
-        warnings.insert(
-            0, f"Only {added:,} of the {budget:,} tokens could be learned: {data.shortfall_reason()}"
+        warnings.append(
+            f"Only {added:,} of the {budget:,} tokens could be learned: {data.shortfall_reason()}"
         )
     if split == "keep":
         saved = sum(step.gain for step in growth.steps)
         warnings += keep_warning(base.spec, runtime, text.words, growth.joins, saved)
-    warnings += [*privacy_warning(rows), *_unknown_warning(grown.spec, text, data.policy.min_frequency)]
+    warnings += [*problems, *privacy_warning(rows)]
+    warnings += _unknown_warning(grown.spec, text, data.policy.min_frequency)
     skipped = [
         f'skip="{kind}" left out {plural(found, "string")}{f" of {each.name}" * bool(each.name)}.'
         for each in data.languages
