@@ -107,7 +107,7 @@ def runtime(corpora: Path, language: str) -> Rows:
     bases = {source: load(source) for source in (SMOLLM, LLAMA3, GPT2)}
     if (qwen := corpora / "qwen.tiktoken").exists():
         bases["Qwen"] = load(qwen, pattern=FAMILIES["qwen"])
-    for name, base in (bases | {"repaired Llama 3": tokexp.repair(load(LLAMA3))}).items():
+    for name, base in bases.items():
         plain, adopted = (
             tokexp.extend(base, train, N_TOKENS, split="marks", runtime=each) for each in (None, "llama.cpp")
         )

@@ -55,7 +55,7 @@ def warmed_up(source: Any) -> tokexp.Tokenizer:
     """The base, ready to encode, with every kernel compiled."""
     base = tokexp.load(source)
     for split in "keep", "phrases":
-        tokexp.extend(base, ["a warmup"], 1, split=split).encode("a warmup")
+        tokexp.extend(base, ["a warmup"] * 3, 1, split=split).encode("a warmup")
     return base
 
 

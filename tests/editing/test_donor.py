@@ -38,7 +38,9 @@ def test_one_very_long_document_is_learned_from():
 
 def test_the_seed_chooses_the_sample_of_a_large_corpus(monkeypatch):
     monkeypatch.setattr(module, "MAX_SENTENCES", 300)
-    first, again, other = (tokexp.train_donor(sample("en"), 200, seed=seed).spec.tokens for seed in (0, 0, 1))
+    first, again, other = (
+        tokexp.train_donor(sample("en"), 200, seed=seed, skip=()).spec.tokens for seed in (0, 0, 1)
+    )
     assert first == again != other
 
 

@@ -135,7 +135,7 @@ def test_protected_text_keeps_its_ids(kind, repair):
 
 def test_on_a_base_without_merges_the_result_is_the_donor():
     donor, text = small("bytes", "el"), sample("el")[:200]
-    new = tokexp.graft(byte_bpe(), donor, 10_000)
+    new = tokexp.graft(byte_bpe(), donor, 10_000, scripts=["Greek", "Latin"])
     assert pieces(new, "\n".join(text)) == pieces(donor, "\n".join(text))
     assert {row.reason for row in new.changes.rows if row.action == "added"} == {
         "donor token, with the donor's merge"
@@ -167,12 +167,12 @@ def test_marks_beats_keep_which_says_so():
     assert list(new.encode_batch(sample("en")[:200])) == list(base.encode_batch(sample("en")[:200]))
     assert_grew_soundly(base, new, text)
     assert "further training" in repr(new.changes)
-    assert new.recipe[-1]["trained_on"] == donor.recipe[-1]["trained_on"]
+    assert new.recipe[-1]["trained_on"] == [donor.recipe[-1]["trained_on"]]
 
 
 def test_phrases_join_the_words_of_the_scripts_that_the_donor_has_phrases_in():
     donor = spaced_bpe("▁ α", "▁ β", "▁α ▁β", "▁ a", "▁ b")
-    new = tokexp.graft(byte_bpe(), donor, 99, split="phrases")
+    new = tokexp.graft(byte_bpe(), donor, 99, split="phrases", scripts=["Greek", "Latin"])
     assert [new.decode([index]) for index in new.encode(" α β a b")] == [" α β", " a", " b"]
     library = hf_json.to_tokenizers(new.spec)
     assert len(library.pre_tokenizer.pre_tokenize_str(" α β a b")) == 3
@@ -186,7 +186,7 @@ def test_phrases_without_a_phrase_say_that_they_are_marks():
     assert new.spec.pipeline == tokexp.graft(byte_bpe(), spaced_bpe("a b"), 1, split="marks").spec.pipeline
 
 
-def test_cuts_that_marks_would_not_lift_give_no_advice_to_use_it():
+def test_cuts_that_marks_would_not_remove_give_no_advice_to_use_it():
     assert tokexp.graft(byte_bpe(), spaced_bpe("a .", "b .", "a b"), 1).changes.notes == ()
 
 
@@ -199,7 +199,7 @@ def test_xlm_r_onto_llama3_reloads_with_every_id_in_place(tmp_path):
     library.model.ignore_merges = False
     for index in range(len(base), len(new)):
         assert [token.id for token in library.model.tokenize(library.id_to_token(index))] == [index]
-    assert sum(row.reason != INTERMEDIATE for row in new.changes.rows) == 250_000
+    assert sum(row.reason != INTERMEDIATE for row in new.changes.rows) == 250_002
 
 
 def test_mistrals_model_and_json_agree():

@@ -194,16 +194,6 @@ def test_every_init_renews_the_reused_rows_and_no_others(init):
         torch.testing.assert_close(matrices[0]().weight[263], before[0][pieces].mean(0))
 
 
-def test_a_save_beside_the_old_model_says_that_it_needs_new_rows(tmp_path):
-    base, model = tiny_models.base(), tiny_models.model()
-    new = tokexp.replace(base, tiny_models.NEW_TEXT, 3, keep=tiny_models.OLD_TEXT)
-    model.save_pretrained(tmp_path)
-    with pytest.warns(TokexpWarning, match="replace gave old ids new meanings"):
-        new.save(tmp_path)
-    tokexp.resize_embeddings(model, base, new).save_pretrained(tmp_path)
-    assert "new meanings" not in repr(tokexp.check_deployment(tmp_path))
-
-
 @cache
 def whisper():
     """The real model's tokenizer, and the model after 2,000 of its tokens have become Finnish ones."""

@@ -24,6 +24,27 @@ def whole_characters(pieces: Pieces) -> Pieces:
     )
 
 
+def priority_sample(
+    weights: NDArray[np.float64],
+    sizes: NDArray[np.int64],
+    max_items: int,
+    max_size: int,
+    random: np.random.Generator,
+) -> NDArray[np.float64]:
+    """Each item's weight in a sample within both limits, which is 0 if it is left out.
+
+    Items heavier than a threshold stay as they are. A lighter one stays with probability weight / threshold,
+    and then weighs the threshold.
+    """
+    priorities = np.where(sizes <= max_size, weights / (1 - random.random(len(sizes))), 0)
+    order = np.argsort(-priorities)
+    fitting = min(max_items, int(np.searchsorted(np.cumsum(sizes[order]), max_size, "right")))
+    if fitting == len(order):
+        return weights
+    threshold = priorities[order[fitting]]
+    return np.maximum(weights, threshold) * (priorities > threshold)
+
+
 class Tally(NamedTuple):
     """Distinct pieces of whole characters, in order of first occurrence, and a positive weight for each."""
 
@@ -107,19 +128,9 @@ class Tally(NamedTuple):
         return points
 
     def thinned(self, max_pieces: int, max_bytes: int, random: np.random.Generator) -> "Tally":
-        """A sample within both limits, in which the expected weight of every piece is unchanged.
-
-        This is priority sampling. Pieces heavier than a threshold stay as they are. A lighter one stays
-        with probability weight / threshold, and then weighs the threshold.
-        """
-        lengths = self.lengths
-        priorities = np.where(lengths <= max_bytes, self.weights / (1 - random.random(len(lengths))), 0)
-        order = np.argsort(-priorities)
-        fitting = min(max_pieces, int(np.searchsorted(np.cumsum(lengths[order]), max_bytes, "right")))
-        if fitting == len(order):
-            return self
-        threshold = priorities[order[fitting]]
-        return Tally(self.pieces, np.maximum(self.weights, threshold)).where(priorities > threshold)
+        """A sample within both limits, in which the expected weight of every piece is unchanged."""
+        weights = priority_sample(self.weights, self.lengths, max_pieces, max_bytes, random)
+        return Tally(self.pieces, weights).where(weights > 0)
 
     def _weights_at(self, starts: NDArray[np.int64]) -> NDArray[np.float64]:
         return self.weights[np.searchsorted(self.pieces.offsets, starts, "right") - 1]

@@ -130,8 +130,8 @@ def _exchange(
             return retired, done
         if done.history.learned > len(retired):
             raise TokexpError(
-                f'With runtime="llama.cpp", {base.name} needs {plural(done.history.repair_rows, "row")} to keep '
-                "its old tokens, and replace must take them from n_tokens. Raise it well above that."
+                f'With runtime="llama.cpp", {base.name} needs {plural(done.history.repair_rows, "row")} to '
+                "keep its old tokens, and replace must take them from n_tokens. Raise it well above that."
             )
         retired = retired[: done.history.learned]
 

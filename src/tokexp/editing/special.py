@@ -1,12 +1,10 @@
 """Special tokens: by name, and in numbered families such as `<user_id_0>`, `<user_id_1>`, ..."""
 
-import copy
 import re
 import reprlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 from tokexp import bytemap
@@ -22,8 +20,6 @@ from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 _MEMBER = re.compile(r"<([^\s<>]+)_(0|[1-9][0-9]*)>")
 _TEMPLATE_SETTINGS = ("add_bos_token", "add_eos_token")
 _SPECIAL = AddedToken(0, "")
-
-Renames = Mapping[str | None, str]  # from a role's old token, if it had one, to its new
 
 
 def add_special_tokens(
@@ -46,7 +42,7 @@ def add_special_tokens(
     spec, rows = (
         with_named_tokens(base.spec, listed, roles.values()) if special else _with_tags(base.spec, listed)
     )
-    spec = _with_roles(spec, roles)
+    spec = hf_rewrites.with_roles(spec, roles, hf_config.settings(spec)) if roles else spec
     warnings = name_warnings(spec, [row.token for row in rows if row.action == "added"])
     arguments = {"names": [row.token for row in rows], "special": special} | (
         {"roles": roles} if roles else {}
@@ -67,47 +63,6 @@ def _with_tags(spec: Spec, names: Sequence[str]) -> tuple[Spec, tuple[Change, ..
     known |= {name: added[name] for name in names if name in added}
     spec, rows = _appended(spec, [name for name in names if name not in known], "tag", tag)
     return spec, (*rows, *(Change("skipped", name, name, known[name], "a token already") for name in known))
-
-
-def _with_roles(spec: Spec, roles: Mapping[str, str]) -> Spec:
-    """Set the roles, and have the post-processor write each new token where it wrote the old one."""
-    settings, ids = hf_config.settings(spec), {token.content: token.id for token in spec.added}
-    for role, twin in (
-        ("bos_token", "cls_token"),
-        ("eos_token", "sep_token"),
-    ):  # RoBERTa's class writes the twin
-        if role in roles and settings.get(twin) and settings.get(twin) == settings.get(role):
-            roles = {twin: roles[role], **roles}
-    openers, closers = (
-        {settings.get(role): roles[role] for role in pair if role in roles}
-        for pair in (("cls_token", "bos_token"), ("sep_token", "eos_token"))
-    )
-
-    def rewrite(step: Stage) -> Stage:
-        if "processors" in step:
-            return {**step, "processors": list(map(rewrite, step["processors"]))}
-        for key, names in ("cls", openers), ("sep", closers):
-            if key in step and (name := names.get(step[key][0])):
-                step = {**step, key: [name, ids[name]]}
-        return _rewritten_template(step, openers, closers, ids) if "single" in step else step
-
-    spec, processor = hf_rewrites.with_roles(spec, roles), spec.pipeline.get("post_processor")
-    return hf_rewrites.with_stages(spec, post_processor=rewrite(processor)) if processor else spec
-
-
-def _rewritten_template(step: Stage, openers: Renames, closers: Renames, ids: Mapping[str, int]) -> Stage:
-    """One token may be both BOS and EOS, so its place in the template says which it is."""
-    single = [part.get("SpecialToken", {}).get("id") for part in step["single"]]
-    before, after = single[: single.index(None)], single[single.index(None) :]
-    result = copy.deepcopy(step)
-    for parts in result["single"], result["pair"]:
-        for previous, part in pairwise([{}, *parts]):
-            old = part.get("SpecialToken", {}).get("id")
-            closes = old not in before or (old in after and "Sequence" in previous)
-            if old and (name := (closers if closes else openers).get(old)):
-                part["SpecialToken"]["id"] = name
-                result["special_tokens"][name] = {"id": name, "ids": [ids[name]], "tokens": [name]}
-    return result
 
 
 def _names_and_roles(names: object) -> tuple[list[Any], dict[str, str]]:
@@ -149,7 +104,8 @@ def add_id_families(base: TokenizerLike, families: Mapping[str, int]) -> Tokeniz
     sizes = _checked_sizes(families)
     spec, present = base.spec, _numbers(base.spec)
     rows: list[Change] = []
-    notes, warnings = [], []
+    notes: list[str] = []
+    warnings: list[str] = []
     for family, size in sizes.items():
         if family in present:
             if len(present[family]) != size or max(present[family]) != size - 1:

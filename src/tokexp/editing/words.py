@@ -13,7 +13,7 @@ from tokexp.editing.core.notes import finish_edit
 from tokexp.editing.core.protection import Protected, Target, read_protected, starting_point, verify
 from tokexp.encoding.char_classes import matching
 from tokexp.encoding.encoder import Encoder
-from tokexp.encoding.scripts import scripts_of, taught_scripts
+from tokexp.encoding.scripts import scripts_of, target_scripts
 from tokexp.errors import plural
 from tokexp.formats import hf_rewrites, hf_stages
 from tokexp.spec import SPACE, AddedToken, Spec
@@ -95,7 +95,7 @@ def add_words(
 def _scripts(terms: Iterable[str]) -> tuple[str, ...]:
     """Every term counts, so the regex is widened even for a script with a single term."""
     letters = {letter for term in terms for letter in term}
-    return tuple(sorted({*scripts_of(letters).values()} or taught_scripts(letters)))
+    return tuple(sorted({*scripts_of(letters).values()} or target_scripts(letters)))
 
 
 def _within(term: str) -> str:

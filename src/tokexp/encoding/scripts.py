@@ -48,7 +48,7 @@ def main_scripts(texts: Iterable[str] | Mapping[str, float]) -> tuple[str, ...]:
     return tuple(sorted(script for script, share in shares.items() if share >= least))
 
 
-def taught_scripts(texts: Iterable[str] | Mapping[str, float]) -> tuple[str, ...]:
+def target_scripts(texts: Iterable[str] | Mapping[str, float]) -> tuple[str, ...]:
     """The scripts to widen the regex for. Marks of a script that has no name here need it widened for all."""
     characters = texts if isinstance(texts, Mapping) else Counter("".join(texts))
     return main_scripts(characters) or (EVERY_SCRIPT if matching(r"\p{M}", "".join(characters)) else ())

@@ -57,7 +57,7 @@ def lost_bytes(spec: Spec, characters: Mapping[str, int]) -> int:
     return byte_count({char: characters[char] for char in lost_characters(spec, characters)})
 
 
-def unknown_share(spec: Spec, uses: NDArray[np.int64], characters: Mapping[str, float]) -> float:
+def unknown_share(spec: Spec, uses: NDArray[np.number], characters: Mapping[str, float]) -> float:
     """The share of a corpus's tokens that are unknown. Each character that is dropped counts as one.
 
     `uses` says how often each id occurs in the corpus, and `characters` how often each character does.

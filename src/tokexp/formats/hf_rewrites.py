@@ -1,6 +1,7 @@
 """Changes to the stages and settings of an existing tokenizer."""
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, repeat
 from typing import Any
@@ -145,10 +146,39 @@ def renamed(spec: Spec, names: Mapping[str, str]) -> Spec:
     )
 
 
-def with_roles(spec: Spec, roles: Mapping[str, str]) -> Spec:
-    """`spec` with settings such as `pad_token`, whose values are among its added tokens."""
+def with_roles(spec: Spec, roles: Mapping[str, str], old: Mapping[str, Any]) -> Spec:
+    """`spec` with settings such as `pad_token`, whose values are among its added tokens.
+
+    Padding and the post-processor write each role's new token where they wrote its `old` one.
+    """
+    ids = {token.content: token.id for token in spec.added}
+    # RoBERTa's class writes sep_token, which is also its eos_token, so the two must stay equal.
+    for role, other in ("bos_token", "cls_token"), ("eos_token", "sep_token"):
+        if role in roles and old.get(other) and old.get(other) == old.get(role):
+            roles = {other: roles[role], **roles}
+    openers = {old.get(role): roles[role] for role in ("cls_token", "bos_token") if role in roles}
+    closers = {old.get(role): roles[role] for role in ("sep_token", "eos_token") if role in roles}
     pipeline = dict(spec.pipeline)
-    if "pad_token" in roles and (padding := pipeline.get("padding")):
-        index = next(token.id for token in spec.added if token.content == roles["pad_token"])
-        pipeline["padding"] = {**padding, "pad_id": index, "pad_token": roles["pad_token"]}
+    if (pad := roles.get("pad_token")) and (padding := pipeline.get("padding")):
+        pipeline["padding"] = {**padding, "pad_id": ids[pad], "pad_token": pad}
+    pipeline["post_processor"] = copy.deepcopy(pipeline.get("post_processor"))
+    for step in hf_stages.steps(pipeline["post_processor"]):
+        for key, names in ("cls", openers), ("sep", closers):
+            if key in step and (name := names.get(step[key][0])):
+                step[key] = [name, ids[name]]
+        for part, closes in list(_template_tokens(step)):
+            if name := (closers if closes else openers).get(part["id"]):
+                part["id"] = name
+                step["special_tokens"][name] = {"id": name, "ids": [ids[name]], "tokens": [name]}
     return replace(spec, pipeline=pipeline, config={**spec.config, **roles})
+
+
+def _template_tokens(step: Stage) -> Iterator[tuple[Stage, bool]]:
+    """Each special token of a template, and whether it closes a text. One name may be both BOS and EOS."""
+    single = [part.get("SpecialToken", {}).get("id") for part in step.get("single", ())] + [None]
+    before, after = single[: single.index(None)], single[single.index(None) :]
+    for parts in step.get("single", ()), step.get("pair", ()):
+        for at, part in enumerate(parts):
+            if token := part.get("SpecialToken"):
+                follows_text = at > 0 and "Sequence" in parts[at - 1]
+                yield token, token["id"] not in before or (token["id"] in after and follows_text)

@@ -20,8 +20,10 @@ Operands = Mapping[int, list[int | None]]  # by token id; None stands for a part
 
 def cheapest(tok: Tokenizer, inputs: PruneInputs, n_tokens: int) -> tuple[dict[int, float], float]:
     def count(chunks: Iterator[list[str]]) -> NDArray[np.float64]:
-        counts = (np.bincount(tok.encode_batch(texts).ids, minlength=len(tok)) for texts in chunks)
-        return sum(counts, np.zeros(len(tok)))
+        total = np.zeros(len(tok))
+        for texts in chunks:
+            total += np.bincount(tok.encode_batch(texts).ids, minlength=len(tok))
+        return total
 
     uses = np.zeros(len(tok)) if inputs.counted is None else token_uses(tok, inputs.counted)
     for counts, weight in inputs.text.count(count):

@@ -1,6 +1,6 @@
 """Continued BPE: starting from words that are already tokens, merge the most frequent pair again and again.
 
-BPE treats a stretch of text that ends up between two token boundaries as it would treat that stretch alone.
+BPE treats text that ends up between two token boundaries as it would treat that text alone.
 So a pair that is adjacent anywhere is also what its own text encodes to. Every learned token can therefore
 be built by merges, no text is learned twice, and no other cut of it ever competes.
 """

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokexp.changes import Change
-from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, chunks, documents
+from tokexp.corpus import CorpusLike, chunks, documents
 from tokexp.counting.splits import recut
 from tokexp.counting.tally import Tally
 from tokexp.editing.core import notes
@@ -22,7 +22,7 @@ from tokexp.encoding.batch import TokenBatch
 from tokexp.encoding.char_classes import matching
 from tokexp.encoding.encoder import Encoder
 from tokexp.encoding.patterns import MAX_KEPT_WORDS, rule_of, with_rule
-from tokexp.encoding.scripts import script_shares, taught_scripts
+from tokexp.encoding.scripts import script_shares, target_scripts
 from tokexp.errors import TokexpError, plural
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, encoder_of
@@ -47,7 +47,7 @@ class Target(NamedTuple):
         # By bytes, since one Han character says as much as several letters.
         sizes = ({char: n * len(char.encode()) for char, n in each.items()} for each in languages)
         keeps_ascii = all(each and each.get("Latin", 0) < _LATIN_SHARE for each in map(script_shares, sizes))
-        scripts = {script for each in languages for script in taught_scripts(each)}
+        scripts = {script for each in languages for script in target_scripts(each)}
         return cls(tuple(sorted(scripts - {"Latin"} if keeps_ascii else scripts)), keeps_ascii)
 
 
@@ -122,7 +122,7 @@ def starting_point(
 
 
 def read_protected(base: Tokenizer, protect: CorpusLike | None) -> Protected:
-    stream = () if protect is None else chunks(documents(protect, name="protect"), CHUNK_CHARACTERS)
+    stream = () if protect is None else chunks(documents(protect, name="protect"))
     with progress("Reading protected text", " chunks", stream) as shown:
         return [(texts, base.encode_batch(texts)) for texts in shown]
 

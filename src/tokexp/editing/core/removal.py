@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from tokexp.changes import Change
-from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, chunks, describe, documents
+from tokexp.corpus import CorpusLike, chunks, describe, documents
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.tally import Tally
 from tokexp.editing.core.corpora import by_language, equal_weights
@@ -42,7 +42,7 @@ class KeptText:
     def _chunks(self, name: str) -> Iterator[list[str]]:
         characters = CharacterCounts()
         with progress("Counting tokens", " documents", self.streams[name]) as texts:
-            for chunk in chunks(texts, CHUNK_CHARACTERS):
+            for chunk in chunks(texts):
                 self.sketch |= Sketch.of(chunk)
                 characters.add(chunk)
                 yield chunk

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from tokexp.counting.tally import Tally
+from tokexp.counting.tally import Tally, priority_sample
 from tokexp.editing.core.protection import Start
 from tokexp.editing.lookup.lattice import Lattice
 from tokexp.editing.lookup.scores import STEP
@@ -34,19 +34,14 @@ def words_of(spec: Spec, chunks: Iterable[Sequence[str]], tokens: Iterable[str])
 
 
 def bounded(spec: Spec, words: Mapping[str, float], max_characters: int) -> dict[str, float]:
-    """`words` in at most so many characters. Rare ones are sampled, as in `Tally.thinned`."""
+    """`words` in at most so many characters. Rare ones are sampled."""
     parts: dict[str, float] = defaultdict(float)
     for word, weight in words.items():
         for start in () if is_too_long(spec, word) else range(0, len(word), _LONGEST):
             parts[word[start : start + _LONGEST]] += weight
     sizes, weights = np.array(list(map(len, parts))), np.array(list(parts.values()))
-    if sizes.sum() <= max_characters:
-        return parts
-    priorities = weights / (1 - np.random.default_rng(0).random(len(parts)))
-    order = np.argsort(-priorities)
-    threshold = priorities[order[np.searchsorted(np.cumsum(sizes[order]), max_characters, "right")]]
-    rows = zip(parts, np.maximum(weights, threshold).tolist(), priorities > threshold, strict=True)
-    return {word: weight for word, weight, stays in rows if stays}
+    sample = priority_sample(weights, sizes, len(parts), max_characters, np.random.default_rng(0))
+    return {word: weight for word, weight in zip(parts, sample.tolist(), strict=True) if weight}
 
 
 class ProtectedWords:

@@ -6,7 +6,7 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, aligned_documents, chunks, describe, documents
+from tokexp.corpus import CorpusLike, aligned_documents, chunks, describe, documents
 from tokexp.corpus.quality import PRIVATE, CorpusScanner
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.counts import Counts, as_counts
@@ -91,9 +91,9 @@ def read_corpora(
         each.check_skip(policy.skip)
     # Every source is opened before any is read, so that a missing file does not show after hours of work.
     streams = {
-        name: chunks(documents(each, name=f"corpus[{name!r}]" if name else "corpus"), CHUNK_CHARACTERS)
+        name: chunks(documents(each, name=f"corpus[{name!r}]" if name else "corpus"))
         for name, each in corpora.items()
-        if name not in counts
+        if name not in counts and not isinstance(each, Counts)
     }
     scanners = {name: CorpusScanner(policy.skip, len(corpora)) for name in corpora}
     for name, stream in streams.items():
