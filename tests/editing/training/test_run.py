@@ -51,7 +51,7 @@ def test_private_strings_and_rare_names_are_learned_only_on_request(kind):
     for new in (
         tokexp.extend(base, corpus, 3000),
         tokexp.extend(base, 5 * tokexp.count(base, corpus), 3000),
-        tokexp.extend(base, {"fi": corpus, "again": corpus[::-1]}, 3000, min_frequency=5),
+        tokexp.extend(base, {"fi": corpus, "en": sample("en")[:20]}, 3000),
         tokexp.replace(base, corpus, 200, keep=["a"]),
     ):
         assert len(new_texts(new)) > 50 and not any(map(TRACES.search, new_texts(new)))
@@ -92,8 +92,13 @@ def test_a_small_corpus_is_called_small_and_the_advice_works():
     assert len(new) == 256 and "too small" in said and "skip=()" in said
     assert len(tokexp.extend(byte_bpe(), ["abc"] * 2, 2, skip=())) == 258
     corpora = {"large": sample("el")[:600], "tiny": sample("hi")[:3]}
-    assert "smallest corpus, 'tiny'" in extended(byte_bpe(), corpora, 200)[1]
-    assert len(tokexp.extend(byte_bpe(), corpora["large"] + corpora["tiny"], 200)) == 456
+    assert "smallest corpus, 'tiny'" in extended(byte_bpe(), corpora, 200, min_frequency=3)[1]
+    assert len(tokexp.extend(byte_bpe(), corpora["large"] + corpora["tiny"], 200, min_frequency=3)) == 456
+
+
+def test_a_small_language_does_not_make_a_large_ones_tokens_look_rare():
+    corpora = {"large": ["ab"] * 500 + ["cd"] * 3 + ["ef"] * 2, "small": ["uv"] * 3 + ["xy"] * 2}
+    assert sorted(new_texts(tokexp.extend(byte_bpe(), corpora, 5))) == ["ab", "cd", "uv"]
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ class Language(NamedTuple):
     name: str  # empty if the run has one plain corpus
     text: Counted
     weight: float  # what its counts are multiplied by, at most 1
+    unit: float  # the most that one occurrence counts before that
     scanner: CorpusScanner
 
 
@@ -57,6 +58,14 @@ class TrainingData(NamedTuple):
             total([each.text.words for each in self.languages]), total(phrases) if phrases else None
         )
 
+    def less_even(self) -> "TrainingData | None":
+        """With larger corpora weighing twice as much, if their weights hide tokens that are not private."""
+        weights = [min(2 * each.weight, self.policy.unit / each.unit) for each in self.languages]
+        pairs = list(zip(self.languages, weights, strict=True))
+        if self.policy.least == self.policy.min_frequency or all(new <= old.weight for old, new in pairs):
+            return None
+        return self._replace(languages=[each._replace(weight=weight) for each, weight in pairs])
+
     def shortfall_reason(self) -> str:
         reason = (
             "the corpus is too small for more. Give more text, or relax any option that rules tokens out."
@@ -65,11 +74,11 @@ class TrainingData(NamedTuple):
             reason += (
                 f" To keep rare names private, a token must occur {PRIVATE_FREQUENCY} times, unless skip=()."
             )
-        if self.has_languages and self.policy.least:
+        if self.has_languages and self.policy.min_frequency:
             smallest = max(self.languages, key=lambda each: each.weight).name
             reason += (
-                f" Counts are weighted down to the smallest corpus, {smallest!r}: give more of that, or pool "
-                "the corpora in one list."
+                f" min_frequency sees counts that are weighted down to the smallest corpus, {smallest!r}: "
+                "give more of that, or pool the corpora in one list."
             )
         return reason
 
@@ -106,10 +115,16 @@ def read_corpora(
     target = Target.of(characters.values(), policy.scripts)
     weights = equal_weights({name: sum(each.values()) for name, each in characters.items()})
     languages = [
-        Language(name, Counted(*splitter.for_training(tally, target.scripts)), weights[name], scanners[name])
+        Language(
+            name,
+            Counted(*splitter.for_training(tally, target.scripts)),
+            weights[name],
+            counts[name].unit,
+            scanners[name],
+        )
         for name, tally in tallies.items()
     ]
-    policy = replace(policy, unit=max(counts[name].unit * weights[name] for name in corpora))
+    policy = replace(policy, unit=max(each.unit * each.weight for each in languages))
     description = ", ".join(f"{name}: " * bool(name) + counts[name].corpus for name in corpora)
     sketch = reduce(or_, (each.sketch for each in counts.values()))
     return TrainingData(splitter, policy, target, languages, aligned, description, sketch)

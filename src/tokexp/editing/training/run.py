@@ -93,6 +93,10 @@ def _train(
             growth = shared_fairly(start.spec, data, larger_run, n_rows, multiple_of)
         else:
             growth = algorithm.learn(start, text, data.policy, n_rows, multiple_of)
+        # Once the smallest corpus has only rare tokens left, the remaining rows go to the others.
+        if len(growth.spec.tokens) < len(start.tok) + n_rows and (uneven := data.less_even()):
+            data, text = uneven, uneven.pooled()
+            continue
         grown = Tokenizer(growth.spec)
         if not (dead := unreachable(grown.spec, len(start.tok), encoder_of(grown))):
             return grown, growth
