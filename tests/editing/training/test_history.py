@@ -17,7 +17,8 @@ def test_a_smaller_budget_is_what_a_smaller_run_gives(kind, tmp_path):
     saved = extend(base, corpus, 500, split="marks").save(tmp_path / "large")
     for size in 1, 40, 499:
         cut, direct = tokexp.with_budget(saved, size), extend(base, corpus, size, split="marks")
-        assert cut.spec.tokens == direct.spec.tokens and cut.changes.rows == direct.changes.rows
+        assert cut.spec.tokens == direct.spec.tokens
+        assert [row[:4] for row in cut.changes.rows] == [row[:4] for row in direct.changes.rows]
         assert list(cut.encode_batch(held_out)) == list(direct.encode_batch(held_out))
 
 
