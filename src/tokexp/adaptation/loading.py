@@ -27,7 +27,7 @@ def load_model(
     from tokexp.model.tensors import transformer_of
 
     if isinstance(source, str | os.PathLike):
-        model, own = _from_name(os.fspath(source), choices), source
+        model, own = _from_name(os.path.expanduser(source), choices), source
     else:
         model, own = source, None
     if transformer_of(model) is not model:
@@ -93,7 +93,11 @@ def row_count(source: TokenizerLike | None, tok: Tokenizer, choices: dict[str, s
         source = None if tok.recipe or "/" not in tok.spec.name else tok.spec.name
     name, config = getattr(source, "name_or_path", source), {}
     with suppress(TokexpError):  # A tokenizer may have no model beside it.
-        if name and isinstance(name, str | os.PathLike) and (folder := _settings_folder(os.fspath(name))):
+        if (
+            name
+            and isinstance(name, str | os.PathLike)
+            and (folder := _settings_folder(os.path.expanduser(name)))
+        ):
             config = files.read_settings(folder / "config.json")
     rows = (config.get("text_config") or config).get("vocab_size")
     if not isinstance(rows, int) or not len(tok) <= rows < 2 * len(tok):

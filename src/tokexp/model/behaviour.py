@@ -1,7 +1,7 @@
 """Whether a model still does what its base did. docs/comparing-models.md defines each measure."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from tokexp.model.outputs import Example, start_id
 from tokexp.model.score import Reading, Runner
 from tokexp.tokenizer import Tokenizer
 from tokexp.util import statistics
+from tokexp.util.progress import progress
 
 _ALIGNED_TOKENS = 512  # of a document; aligning takes quadratic time where two tokenizers normalize apart
 _PROMPT_TOKENS = _REPLY_TOKENS = 16
@@ -206,14 +207,17 @@ def _predictor(base: Runner, other: Runner, texts: Sequence[str]) -> dict[str, S
     return {"same prediction": _hits(hits)}
 
 
-def _write(runner: Runner, prompts: Sequence[Example], tokens: int) -> Iterator[list[int]]:
+def _write(runner: Runner, prompts: Sequence[Example], tokens: int) -> list[list[int]]:
     spec = runner.tok.spec
     special = {token.id for token in spec.added if token.special}
-    for start in range(0, len(prompts), _PROMPTS_AT_ONCE):
-        with forward.frozen(runner.outputs.whole):
-            written = runner.outputs.write(prompts[start : start + _PROMPTS_AT_ONCE], tokens)
-        for ids in written:
-            yield [index for index in ids if index not in special and any(spec.tokens[index : index + 1])]
+    written, starts = [], range(0, len(prompts), _PROMPTS_AT_ONCE)
+    with forward.frozen(runner.outputs.whole), progress("Generating", " batches", starts) as bar:
+        for start in bar:
+            written += runner.outputs.write(prompts[start : start + _PROMPTS_AT_ONCE], tokens)
+    # A padding row has no token to decode.
+    return [
+        [each for each in ids if each not in special and any(spec.tokens[each : each + 1])] for ids in written
+    ]
 
 
 def _replies(runner: Runner, prompts: Sequence[str], tokens: int, *, chat: bool) -> list[str]:
@@ -223,7 +227,7 @@ def _replies(runner: Runner, prompts: Sequence[str], tokens: int, *, chat: bool)
         outputs.chat(tok, [{"role": "user", "content": prompt}]) if chat else outputs.example(tok, prompt)
         for prompt in prompts
     ]
-    return tok.decode_batch(list(_write(runner, examples, tokens)))
+    return tok.decode_batch(_write(runner, examples, tokens))
 
 
 def ask_about(
