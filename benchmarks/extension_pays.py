@@ -2,9 +2,10 @@
 
     python benchmarks/extension_pays.py CORPORA [--languages hi vi] [--seconds 200] [--effort 0.1]
 
-CORPORA is as for recovery.py. Every weight is trained, at a constant rate. The time that `distill` takes
-counts against its model's seconds; learning the tokens, and scoring, count against none. Each line gives
-the curve of bits per byte on news as "seconds: score", then English news and generation speed at the end.
+CORPORA is recovery.py's DATA/corpora. Every weight is trained, at a constant rate. The time that `distill`
+takes counts against its model's seconds; learning the tokens, and scoring, count against none. Each line
+gives the curve of bits per byte on news as "seconds: score", then English news and generation speed at the
+end.
 """
 
 import argparse
@@ -17,14 +18,27 @@ from typing import Any
 
 import torch
 import transformers
-from recovery import load_model, sample, scored, training_text
-from tokexp.model.fit.reader import has_fast_bfloat16
+from recovery import sample
 
 import tokexp
 from tokexp.model.comparison import seconds_per_token
+from tokexp.model.fit.student import has_fast_bfloat16
 from tokexp.model.score import runner_for
 
 BLOCK, BATCH, RATE = 128, 3, 1e-4
+
+
+def load_model(name: str) -> Any:
+    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+
+
+def training_text(corpora: Path, language: str) -> list[str]:
+    """The language's training file, and 1 MB of English."""
+    return [*tokexp.Corpus(corpora / f"{language}.train.txt"), *sample(corpora / "en.train.txt", 1_000_000)]
+
+
+def scored(model: Any, tok: Any, texts: dict[str, list[str]]) -> dict[str, Any]:
+    return {name: tokexp.bits_per_byte(model, tok, lines) for name, lines in texts.items()}
 
 
 class Curve(transformers.TrainerCallback):
@@ -96,7 +110,7 @@ def measure(options: argparse.Namespace, language: str) -> None:
         steps = train(model, tok, corpus, curve)
         model.set_attn_implementation("sdpa")
         after, table = scored(model, tok, english)["English"].value, curve.points[-1][1].table
-        pairs = {"base": (load_model(options.model), base), "own": (model, tok)}
+        pairs = {"base": runner_for(load_model(options.model), base), "own": runner_for(model, tok)}
         runners = {name: runner_for(*pair) for name, pair in pairs.items()}
         seconds = seconds_per_token(runners, 8, clock=time.process_time).median()
         bytes_per_token = table["bytes"].sum() / table["tokens"].sum()

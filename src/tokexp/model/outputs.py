@@ -50,6 +50,8 @@ class Outputs:
         self.body = (
             self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model.base_model
         )
+        if self.whole is not self.model:  # sentence-transformers calls `forward` itself, which skips hooks.
+            self.body = next(each for each in model.modules() if self.model in list(each.children()))
         self.is_causal = any(getattr(module, "is_causal", None) is True for module in self.body.modules())
         self.limit = getattr(model, "max_seq_length", None) or context_length(self.model)
 
@@ -100,7 +102,8 @@ class Outputs:
         inputs, found, final = self._inputs(examples), [], None
 
         def keep(state: Any, *, stop: bool) -> None:
-            state = getattr(state, "last_hidden_state", state)
+            if isinstance(state, Mapping):
+                state = state.get("token_embeddings", state.get("last_hidden_state"))
             found.append(state if isinstance(state, Tensor) else state[0])
             if stop:
                 raise _Stop

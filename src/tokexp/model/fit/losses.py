@@ -10,7 +10,7 @@ from tokexp.model.outputs import Example, Outputs
 
 # Chosen with SmolLM2-135M, on Greek.
 _SINK_DEPTH = 0.5  # the share of the layers by which the large state has formed
-_SINK_TOKENS, _RETRIED, _FAR_SHORT, _SINK_WEIGHT = 16, 8, 0.2, 0.05
+_SINK_TOKENS, _RETRIED, _FAR_SHORT, _SINK_WEIGHT = 20, 10, 0.2, 0.05
 
 
 def matching_loss(student: Tensor, teacher: Tensor) -> Tensor:

@@ -22,7 +22,8 @@ from tokexp.tokenizer import Tokenizer
 
 DEPTH = 0.4  # the share of the layers that the first stage runs, since that is where pieces are put together
 _BACKWARD = 2.1  # the work of a forward and a backward pass
-_SHALLOW_SHARE, _WRITTEN_SHARE = 0.35, 0.25  # of the work; the second only beside a corpus
+_SHALLOW_SHARE = 0.35  # of the work; half of it for a model without a head, whose outputs teach more
+_WRITTEN_SHARE = 0.25  # of the work, beside a corpus
 _OLD_SHARE, _FEWEST_OLD_TOKENS = 0.022, 600  # tokens of old text for each unit of work
 _WINDOW_TOKENS = 18
 _RARE = 4  # a token with fewer uses in the corpus gets written contexts
@@ -65,7 +66,8 @@ def schedule(
 
     shallow = []
     if model.layers and not head_only:
-        shallow = windows(text.passages[::-1], _SHALLOW_SHARE * work, shallow_cost, 6, masks=False)
+        shallow_work = _SHALLOW_SHARE * work / (1 if model.head else 2)
+        shallow = windows(text.passages[::-1], shallow_work, shallow_cost, 6, masks=False)
     work -= shallow_cost.of(shallow)
     if not isinstance(model, Causal):
         whole = windows(text.passages, work, whole_cost, 4, masks=model.head is not None)

@@ -16,12 +16,18 @@ from tokexp.model.fit.schedule import DEPTH, Schedule
 from tokexp.model.outputs import Outputs, start_id
 from tokexp.tokenizer import Tokenizer
 
-_OUTPUT_WEIGHT, _MATCHING_WEIGHT = 4.0, 5.0  # the first beside the states' loss, the second beside a head's
+_MATCHING_WEIGHT = 3.0  # beside a head's loss
+_SCORES_WEIGHT, _VECTOR_WEIGHT = (
+    4.0,
+    40.0,
+)  # beside the states' loss; a vector says far more than a few scores
 _WHOLE_LR_SCALE = 0.3  # for the input rows, once the first stage has brought them near
 _DRAWN, _OLD_DRAWN, _OLD_WEIGHT = 896, 256, 0.15  # kept positions in each step
 _SMOOTHING = {True: 0.65, False: 0.3}  # the followers' share of a target, for a language and for terms
-_MARGIN, _JITTER = 5.0, 0.5
-_WHITENING, _TIED_WHITENING, _TIED_DAMPING = 0.3, 0.15, 0.5
+_MARGIN, _JITTER = 5.0, 0.5  # both count double for tied rows, which also move as inputs
+_ABSENT = 0.005
+_TIED_LR_SCALE = 0.35  # for the input part of tied rows in a new language, so that the head keeps up
+_WHITENING, _TIED_DAMPING = 0.3, 0.5
 HEAD_STEP_WORK = 30
 
 
@@ -62,6 +68,9 @@ class Trainer:
             self.outputs = run.keep(
                 rows.output_rows(teacher.head.weight, tok, spellings, plan.counts, sizes[0])
             )
+        # Text that seldom holds the trained tokens shows where they must not be predicted.
+        old_ids = [index for batch in plan.old for pair in batch for index in pair.student.ids]
+        self.is_absent = int(np.isin(old_ids, trained).sum() < _ABSENT * len(old_ids))
         student.read_through(model, trained, self.input_rows)
 
     def input_rows(self, which: Tensor | slice = slice(None)) -> Tensor:
@@ -83,13 +92,14 @@ class Trainer:
         """Take a step on each batch: through the lower layers if `shallow`, else through the whole model."""
         has_states = self.outputs is not None and (not shallow or (self.tied and self.outputs.is_ready))
         lr_scale = 1.0 if shallow or not self.plan.shallow else _WHOLE_LR_SCALE
+        lr_scale *= _TIED_LR_SCALE if self.tied and has_states and self.plan.learns_language else 1
         groups = self.inputs.groups(lr_scale) + (self.outputs.groups() if self.outputs else [])
         optimizer = self.run.keep(Optimizer(groups, len(batches)))
         cost = self.plan.shallow_cost if shallow else self.plan.whole_cost
         for batch, random in self.run.steps(batches, lambda batch: cost.of([batch])):
             with torch.set_grad_enabled(backward):
                 loss = self._batch_loss(batch, shallow, random)
-                if self.sink is not None and self.run.step % 2:
+                if self.sink is not None and (shallow or self.run.step % 2):
                     loss = loss + self.sink(self.sink.draw(random))
             with torch.enable_grad():
                 optimizer.step(loss + self._replay_loss(random) if has_states else loss)
@@ -106,8 +116,7 @@ class Trainer:
         for _, random in self.run.steps([None], lambda _: 0):
             drawn = self.recent.draw(10_000, random, self.head.weight.device).hidden
             drawn = drawn if len(drawn) else self.old.draw(10_000, random, drawn.device).hidden
-            power = _TIED_WHITENING if self.tied else _WHITENING
-            self.outputs.set_basis(rows.preconditioner(drawn, power) / self.head.scale)
+            self.outputs.set_basis(rows.preconditioner(drawn, _WHITENING) / self.head.scale)
             if self.tied:
                 # What a row learns as an input moves its logits least in the directions where states are
                 # small.
@@ -132,7 +141,8 @@ class Trainer:
             loss = losses.matching_loss(losses.pooled(self.model, hidden, examples, spans), wanted)
             if final is not None and wanted_final is not None:
                 final = losses.pooled(self.model, final, examples, spans) if self.model.per_token else final
-                loss = loss + _OUTPUT_WEIGHT * losses.output_loss(final, wanted_final)
+                weight = _VECTOR_WEIGHT if self.model.kind == "embedder" else _SCORES_WEIGHT
+                loss = loss + weight * losses.output_loss(final, wanted_final)
         if shallow or self.outputs is None:
             return loss
         at = self._positions(batch, hidden)
@@ -180,7 +190,8 @@ class Trainer:
         if len(self.old):
             # Rows could learn to lose on these few states alone. With noise and a margin they lose on all.
             at = self.old.draw(_OLD_DRAWN * self.run.scale, random, device)
+            care = 1 + self.tied if is_language else self.is_absent
             noise = _JITTER * (at.hidden.roll(1, 0) - at.hidden.roll(2, 0))
-            at = at._replace(hidden=at.hidden + is_language * noise)
-            loss = loss + _OLD_WEIGHT * self.head.loss(at, output_rows, 0, random, is_language * _MARGIN)
+            at = at._replace(hidden=at.hidden + care * noise)
+            loss = loss + _OLD_WEIGHT * self.head.loss(at, output_rows, 0, random, care * _MARGIN)
         return loss.to(self.model.device)

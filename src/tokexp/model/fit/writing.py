@@ -12,7 +12,7 @@ from tokexp.model.outputs import Causal, Example
 from tokexp.tokenizer import Tokenizer
 
 REPLY_TOKENS = 14
-PROMPTS_PER_TERM = 8
+PROMPTS_PER_TERM = 16
 _SAMPLED_TOKENS = 40
 _CONTEXTS, _TOKENS_PER_CONTEXT = 12, 2  # of each token that is put into other text
 
@@ -32,6 +32,9 @@ _PROMPTS = (
     "Rewrite: She is studying {0} and {1}.",
     "Who should know about {0}?",
     "The cause was {0}, not {1}. Name the cause.",
+    "Topic: {0}. What is the topic?",
+    "My notes say {0}. What do my notes say?",
+    "Last year he worked on {0}, and this year on {1}. What did he work on last year?",
 )
 
 
