@@ -28,7 +28,7 @@ dependencies:
   - tiktoken>=0.12
   - tokenizers>=0.22.1,<1
   - tqdm>=4.66
-  - transformers>=5.0,<6
+  - transformers>=5.3,<6
   - pip
   - pip:
       # tokexp itself, the packages that hold the example tokenizers and texts, and llama.cpp's file format.

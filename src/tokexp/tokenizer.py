@@ -13,7 +13,7 @@ from tokexp.encoding.batch import TokenBatch
 from tokexp.encoding.decoder import Decoder
 from tokexp.encoding.encoder import Encoder
 from tokexp.encoding.trace import Trace, trace
-from tokexp.errors import TokexpError, true_or_false
+from tokexp.errors import TokexpError, plural, true_or_false
 from tokexp.formats import sources
 from tokexp.spec import LEFT, PRIORITY, RESULT, RIGHT, Spec
 from tokexp.util.forks import cached_property
@@ -57,10 +57,10 @@ class Tokenizer:
     def __repr__(self) -> str:
         spec = self._spec
         edits = "".join(f" + {step['edit']}" for step in self._recipe)
-        merges = f"{len(spec.merges):,} merges, " if spec.rules.has_merges else ""
+        merges = f"{plural(len(spec.merges), 'merge')}, " if spec.rules.has_merges else ""
         return (
             f"<Tokenizer {spec.name}{edits}: {spec.rules.label}, {len(self):,} ids, "
-            f"{merges}{len(spec.added):,} added tokens>"
+            f"{merges}{plural(len(spec.added), 'added token')}>"
         )
 
     @property
