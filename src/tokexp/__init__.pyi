@@ -12,9 +12,9 @@ from .corpus import train_test_split as train_test_split
 from .counting import Counts as Counts
 from .counting import count as count
 from .deploy.check import check_deployment as check_deployment
-from .deploy.gguf import export_gguf as export_gguf
+from .deploy.export import export_gguf as export_gguf
+from .deploy.export import export_tiktoken as export_tiktoken
 from .deploy.parity import parity as parity
-from .deploy.ranks import export_tiktoken as export_tiktoken
 from .editing.chatglm3 import chatglm3 as chatglm3
 from .editing.donor import train_donor as train_donor
 from .editing.extend import extend as extend

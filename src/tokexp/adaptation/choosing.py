@@ -11,7 +11,7 @@ from tokexp.analysis.budget import budget_curve
 from tokexp.analysis.diagnose import diagnose
 from tokexp.corpus import CorpusLike, documents
 from tokexp.counting.splits import checked_split, recut
-from tokexp.deploy.gguf import gguf_support
+from tokexp.deploy.export import gguf_support
 from tokexp.editing.extend import extend
 from tokexp.errors import TokexpError, TokexpWarning
 from tokexp.tokenizer import Tokenizer

@@ -128,14 +128,14 @@ def missing_rows(spec: Spec, config: Config) -> str | None:
 
 
 def spare_rows(spec: Spec, recipe: Recipe, config: Config) -> str | None:
-    """A message if a model that records no resize has more rows than there are ids, and that is suspect."""
+    """A message if the model has more rows than there are ids, and a resize may be missing."""
     rows, ids = _row_count(config), len(spec.tokens)
-    if rows is None or rows <= ids or stamp_of(config):
+    if rows is None or rows <= ids or stamp_of(config).get("ids") == ids:
         return None
     if exceeds_padding(rows, ids):
         doubt = "That is more than padding explains."
     elif any(step.get("edit") in ("extend", "graft", "add_words") for step in recipe):
-        doubt = "It records no resize, so the new tokens may have untrained padding rows."
+        doubt = "It records no resize for them, so the new tokens may have untrained padding rows."
     else:
         return None
     return f"The model has {rows:,} rows, and the tokenizer has {ids:,} ids. {doubt} {_RESIZE}"

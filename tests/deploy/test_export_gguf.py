@@ -9,7 +9,7 @@ from support import LANGUAGES, SMOLLM, byte_bpe, lines, loaded, train_sentencepi
 
 import tokexp
 from tokexp import TokexpError, export_gguf
-from tokexp.deploy.gguf import gguf_support
+from tokexp.deploy.export import gguf_support
 
 gguf = pytest.importorskip("gguf")
 pytestmark = pytest.mark.filterwarnings("ignore::tokexp.TokexpWarning")

@@ -1,19 +1,24 @@
-"""A GGUF file for llama.cpp, written only if llama.cpp gives the tokenizer's ids."""
+"""A GGUF file for llama.cpp or a rank file for tiktoken, written only if that gives the tokenizer's ids."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import pandas as pd
+
+from tokexp.corpus import CorpusLike
 from tokexp.deploy.check import probe_texts, saved_folder
-from tokexp.errors import TokexpError, require, warn
-from tokexp.formats import files, gguf_vocabulary, model_config
-from tokexp.runtimes.base import RuntimeCheck
+from tokexp.errors import TokexpError, plural, require, warn
+from tokexp.formats import files, gguf_vocabulary, model_config, rank_file
+from tokexp.runtimes.base import RuntimeCheck, disagreement
 from tokexp.runtimes.llama_cpp import builtins, converter, program, with_scores
+from tokexp.runtimes.ranks import Tiktoken, merge_conflict, missing_feature
 from tokexp.tokenizer import Tokenizer, TokenizerLike, encoder_of, load
 from tokexp.util import atomic
 from tokexp.util.report import Report
@@ -161,3 +166,59 @@ def _handle_stale(folder: Path, target: Path, is_inside: bool) -> str:
             moved = target.rename(next(name for name in names if not os.path.lexists(name)))
             return f" The earlier {target.name} is older than the files beside it, and was moved to {moved}."
     return ""
+
+
+@dataclass(frozen=True, repr=False)
+class RankFile(Report):
+    """An exported rank file, and the two things that `tiktoken.Encoding` needs besides."""
+
+    path: Path
+    pattern: str
+    special_tokens: Mapping[str, int]
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The special tokens and their ids."""
+        return pd.DataFrame(list(self.special_tokens.items()), columns=["token", "id"])
+
+    def _headline(self) -> str:
+        specials = plural(len(self.special_tokens), "special token")
+        return f"{self.path.name}: a verified rank file, with {specials}"
+
+    def _notes(self) -> list[str]:
+        return [f"pattern: {self.pattern}"]
+
+
+def export_tiktoken(
+    tok: TokenizerLike,
+    path: str | os.PathLike[str],
+    *,
+    corpus: CorpusLike | None = None,
+    overwrite: bool = False,
+) -> RankFile:
+    """Write a rank file with which tiktoken gives the same ids, or refuse and say why.
+
+    The merges are checked token by token. Then tiktoken runs the file on probe texts, and on `corpus`.
+
+    `tok` is a Tokenizer or anything that `load` takes. Only `overwrite=True` replaces a file at `path`.
+
+        ranks = tokexp.export_tiktoken("example:llama3", "outputs/llama3.tiktoken")
+    """
+    target = atomic.output_file(path, overwrite, "tokenizer.tiktoken")
+    tok = load(tok)
+    texts = probe_texts(tok, corpus)
+    if (
+        reason := missing_feature(tok.spec)
+        or merge_conflict(tok.spec)
+        or disagreement(encoder_of(tok), Tiktoken(rank_file.to_tiktoken(tok.spec)), texts)
+    ):
+        raise TokexpError(
+            f"No rank file was written, because tiktoken cannot give the ids of {tok.spec.name}. {reason} "
+            "Use the tokenizer.json that save writes."
+        )
+    atomic.write_file(target, rank_file.to_bytes(rank_file.ranks_of(tok.spec)))
+    specials = {token.content: token.id for token in tok.spec.added}
+    return RankFile(target, rank_file.pattern_of(tok.spec), specials)
