@@ -110,8 +110,7 @@ def measure(options: argparse.Namespace, language: str) -> None:
         steps = train(model, tok, corpus, curve)
         model.set_attn_implementation("sdpa")
         after, table = scored(model, tok, english)["English"].value, curve.points[-1][1].table
-        pairs = {"base": runner_for(load_model(options.model), base), "own": runner_for(model, tok)}
-        runners = {name: runner_for(*pair) for name, pair in pairs.items()}
+        runners = {"base": runner_for(load_model(options.model), base), "own": runner_for(model, tok)}
         seconds = seconds_per_token(runners, 8, clock=time.process_time).median()
         bytes_per_token = table["bytes"].sum() / table["tokens"].sum()
         speedup = seconds["base"] * len(base.encode_batch(news).ids) / seconds["own"] / table["tokens"].sum()

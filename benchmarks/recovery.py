@@ -100,7 +100,11 @@ def terms_case(data: Path, model: str, task: str, target: str) -> Case:
     words = Counter(re.findall(r"\b[a-z]{10,}\b", text)).most_common()
     terms = [word for word, _ in words if len(base.encode(f" {word}")) >= 3][:100]
     says = Measure(partial(measures.says_terms, terms=terms, chat=task == "CausalLM"), ratio, target)
-    return Case(model, task, partial(tokexp.add_words, base, terms), None, {"Replies with the term": says})
+    found = {"Replies with the term": says}
+    if task == "CausalLM":
+        english = sample(data / "corpora/parallel/en.txt", 20_000)
+        found["Bits per byte, English"] = Measure(partial(measures.bits, texts=english), change)
+    return Case(model, task, partial(tokexp.add_words, base, terms), None, found)
 
 
 def embedder_case(data: Path) -> Case:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 from unittest.mock import patch
 
@@ -53,6 +54,8 @@ class Outputs:
         if self.whole is not self.model:  # sentence-transformers calls `forward` itself, which skips hooks.
             self.body = next(each for each in model.modules() if self.model in list(each.children()))
         self.is_causal = any(getattr(module, "is_causal", None) is True for module in self.body.modules())
+        pad, rows = getattr(self.config, "pad_token_id", None), len(self.model.get_input_embeddings().weight)
+        self.pad = pad if isinstance(pad, int) and 0 <= pad < rows else 0
         self.limit = getattr(model, "max_seq_length", None) or context_length(self.model)
 
     @property
@@ -149,21 +152,19 @@ class Outputs:
         return inputs
 
     def _padded(self, rows: Sequence[list[int]], *, left: bool = False) -> tuple[Tensor, Tensor]:
-        pad, width = getattr(self.config, "pad_token_id", None), max(map(len, rows))
-        pad = pad if isinstance(pad, int) and 0 <= pad < len(self.model.get_input_embeddings().weight) else 0
-
-        def filled(row: list[int], value: int) -> list[int]:
-            return [value] * (width - len(row)) + row if left else row + [value] * (width - len(row))
-
-        ids, mask = [filled(row, pad) for row in rows], [filled([1] * len(row), 0) for row in rows]
-        return torch.tensor(ids, device=self.device), torch.tensor(mask, device=self.device)
+        padded = partial(
+            nn.utils.rnn.pad_sequence, batch_first=True, padding_side="left" if left else "right"
+        )
+        ids = [torch.tensor(row, dtype=torch.long) for row in rows]
+        mask = padded([torch.ones_like(row) for row in ids])
+        return padded(ids, padding_value=self.pad).to(self.device), mask.to(self.device)
 
     def _final(self, inputs: dict[str, Tensor]) -> Tensor:
         if self.whole is not self.model:
             return self.whole(dict(inputs))["sentence_embedding"]
-        result = self.body(**inputs) if self.model.config.is_encoder_decoder else self.model(**inputs)
-        if "text_embeds" in result:  # CLIP's projection
-            return result["text_embeds"]
+        if hasattr(self.model, "text_projection"):  # CLIP
+            return self.model(**inputs).text_embeds
+        result = self.body(**inputs)
         mask = inputs["attention_mask"].to(result[0])[..., None]
         return (result[0] * mask).sum(1) / mask.sum(1)
 
@@ -179,7 +180,7 @@ class Classifier(Outputs):
         self.takes_pairs = self.model.config.num_labels == 1 or "entail" in labels
 
     def _final(self, inputs: dict[str, Tensor]) -> Tensor:
-        if getattr(self.config, "pad_token_id", None) is not None:
+        if getattr(self.config, "pad_token_id", None) == self.pad:
             return self.model(**inputs).logits
         # A decoder finds each text's end by the padding id, so one that has none borrows an unused id.
         ids = inputs["input_ids"]
@@ -227,7 +228,7 @@ class LanguageModel(Outputs):
         return Example(ids, example.second, {position: example.ids[position] for position in positions})
 
     def _final(self, inputs: dict[str, Tensor]) -> Tensor:
-        return self.model(**inputs, **({"use_cache": False} if self.can_write else {})).logits
+        return self.model(**inputs, **({"use_cache": False} if self.can_write else {}))[0]
 
 
 class Causal(LanguageModel):

@@ -94,8 +94,8 @@ def resize_embeddings(
                 cost = inner.get_output_embeddings().weight.numel()
                 warn(
                     f"init={init!r} unties the head from the input embeddings, which adds {cost:,} "
-                    f"parameters ({cost / (inner.num_parameters() - cost):.0%}). To keep it tied, use "
-                    "init='distill' with keep_tied=True."
+                    f"parameters ({cost / (inner.num_parameters() - cost):.0%}). To keep it tied, distill "
+                    "with keep_tied=True."
                 )
             if text.trained:
                 folder = None if checkpoints is None else Path(checkpoints).expanduser()

@@ -6,6 +6,7 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 from tokexp.model.alignment import aligned_spans
+from tokexp.model.fit.sample import words_of
 from tokexp.model.outputs import Example, Outputs
 from tokexp.tokenizer import Tokenizer
 
@@ -44,9 +45,9 @@ def pair_of(base: Tokenizer, new: Tokenizer, encode: Callable[[Tokenizer], Examp
 
 def text_pair(model: Outputs, base: Tokenizer, new: Tokenizer, text: str, *, masks: bool = False) -> Pair:
     """A text as the model's task wants it: alone, after a query from its own words, or partly masked."""
-    draw, words = random.Random(text), text.split()
+    draw, words = random.Random(text), words_of(text)
     start = draw.randrange(len(words) // 2 + 1)
-    texts = [" ".join(words[start:][: len(words) // 2 + 1]), text] if model.takes_pairs else [text]
+    texts = ["".join(words[start:][: len(words) // 2 + 1]).strip(), text] if model.takes_pairs else [text]
     student, teacher, spans, _ = pair_of(base, new, lambda tok: model.example(tok, *texts))
     hidden = [pair for pair in spans[1:-1] if masks and draw.random() < _MASKED_SHARE]
     student = model.with_masks(new, student, [at for span, _ in hidden for at in span])

@@ -7,6 +7,7 @@ from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
 from tokexp.corpus import CorpusLike, describe, documents
@@ -91,6 +92,12 @@ def cut(texts: Iterable[str], chars: int) -> list[str]:
     """Stretches of at most `chars` characters, which end before a space where they can."""
     stretch = re.compile(rf".{{1,{chars}}}\Z|.{{{chars // 2},{chars - 1}}}\S(?=\s)|.{{{chars}}}", re.DOTALL)
     return [found for text in texts for found in stretch.findall(text)]
+
+
+def words_of(text: str) -> list[str]:
+    """The words, each with the spaces before it. Text without spaces gives its characters."""
+    words = re.findall(r"\s*\S+", text)
+    return words if len(words) > 1 else regex.findall(r"\X", text)
 
 
 def by_coverage(tok: Tokenizer, texts: Sequence[str], trained: Sequence[int]) -> list[str]:

@@ -29,6 +29,8 @@ _WINDOW_TOKENS = 18
 _RARE = 4  # a token with fewer uses in the corpus gets written contexts
 _REPLY_WORK = 210  # of writing one reply, and learning from it twice
 
+_prose = partial(example_texts.prose, "example:en")
+
 
 class Schedule(NamedTuple):
     shallow: list[Batch]  # short windows, which run through the lower layers
@@ -56,7 +58,7 @@ def schedule(
     old_tokens = max(_FEWEST_OLD_TOKENS, _OLD_SHARE * work) * (model.head is not None)
     old = _old_text(model, base, text.old, old_tokens, run)
     work = max(work - 4 * old_tokens, work / 2)
-    carriers = _windows(base, text.passages[:2_000] + old, _WINDOW_TOKENS - 6)
+    carriers = _windows(base, text.passages[:2_000] + old or _prose(), _WINDOW_TOKENS - 6)
     inserted = sample.by_coverage(new, writing.inserted(new, rare, carriers), rare)
 
     def windows(passages: Sequence[str], work: float, cost: Cost, epochs: int, *, masks: bool) -> list[Batch]:
@@ -81,7 +83,7 @@ def schedule(
     prompts = writing.term_prompts(writing.terms(new, wanted), round(count * (1 if is_causal else share)))
     if as_chat or not is_causal:
         found = sample.by_coverage(new, _windows(new, text.passages, _WINDOW_TOKENS), text.trained)
-        prompts += (found or inserted * (not is_causal))[: count // (1 + is_causal) - len(prompts)][:count]
+        prompts += (found or inserted * (not is_causal))[: max(0, count // (1 + is_causal) - len(prompts))]
     replied = partial(_replied, model, base, new, run, as_chat)
     whole = batched(replied(prompts), (share if is_causal else 1) * work, whole_cost, 3)
     if not is_causal:
@@ -103,7 +105,7 @@ def _old_text(model: Outputs, base: Tokenizer, given: Sequence[str], tokens: flo
     old = list(given[: np.searchsorted(lengths.cumsum(), tokens / 2)])
     if isinstance(model, Causal) and model.kind == "causal":
         return old + writing.sampled(model, base, tokens - lengths[: len(old)].sum(), run)
-    return old + example_texts.prose("example:en")
+    return old + _prose()
 
 
 def _windows(tok: Tokenizer, passages: Sequence[str], tokens: int) -> list[str]:

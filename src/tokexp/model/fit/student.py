@@ -64,7 +64,7 @@ def read_through(model: Outputs, trained: Sequence[int], rows: Callable[[Tensor]
         trial = nn.functional.embedding(where, gain * rows(used))
         return torch.where(columns[..., None].to(out.device) >= 0, trial.to(out), out)
 
-    probe = torch.arange(len(table), device=table.device)[-256:]
+    probe = column.new_tensor(trained[:256])
     for module in model.model.modules():
         if isinstance(module, nn.Embedding) and module.weight is table:  # An encoder-decoder has several.
             # Gemma's table multiplies each row by a constant on the way out. Configs name it in many ways.

@@ -24,10 +24,10 @@ _SCORES_WEIGHT, _VECTOR_WEIGHT = (
 _WHOLE_LR_SCALE = 0.3  # for the input rows, once the first stage has brought them near
 _DRAWN, _OLD_DRAWN, _OLD_WEIGHT = 896, 256, 0.15  # kept positions in each step
 _SMOOTHING = {True: 0.65, False: 0.3}  # the followers' share of a target, for a language and for terms
-_MARGIN, _JITTER = 5.0, 0.5  # both count double for tied rows, which also move as inputs
+_MARGIN, _JITTER = 5.0, 0.5  # the second counts double for tied rows in a new language
 _ABSENT = 0.005
-_TIED_LR_SCALE = 0.35  # for the input part of tied rows in a new language, so that the head keeps up
-_WHITENING, _TIED_DAMPING = 0.3, 0.5
+_WHITENING, _TIED_WHITENING, _TIED_DAMPING = 0.3, 0.1, 0.5
+_LONGEST_TIED = 1.2  # times the length of an old row
 HEAD_STEP_WORK = 30
 
 
@@ -63,6 +63,8 @@ class Trainer:
         if model.head is not None and teacher.head is not None and any(sizes):
             followers = Followers(tok, plan.counted, start_id(model.model, tok) if plan.counted else 0)
             self.head = Head(model, model.example(tok, "One, two.", "Three, four."), trained, followers)
+            usual = old[:: len(old) // 4_096 + 1].float().norm(dim=1).median()
+            self.longest = self.start.norm(dim=1, keepdim=True).clamp(min=_LONGEST_TIED * usual)
             self.head_start = model.head.weight[trained].float()
             self.recent, self.old = (run.keep(ReplayBuffer(size, model.head.in_features)) for size in sizes)
             self.outputs = run.keep(
@@ -74,25 +76,27 @@ class Trainer:
         student.read_through(model, trained, self.input_rows)
 
     def input_rows(self, which: Tensor | slice = slice(None)) -> Tensor:
-        """A tied row is the sum of both parts. Each part learns only from its own use of the row."""
-        own = self.start[which] + self.inputs(which)
         if not self.tied or self.outputs is None:
-            return own
-        with torch.no_grad():
-            other = self.outputs(which)
-        return own + other
+            return self.start[which] + self.inputs(which)
+        return self._tied_rows(self.inputs, self.outputs, which)
 
     def output_rows(self) -> Tensor:
         assert self.outputs is not None
+        return self._tied_rows(self.outputs, self.inputs) if self.tied else self.head_start + self.outputs()
+
+    def _tied_rows(self, own: rows.Rows, other: rows.Rows, which: Tensor | slice = slice(None)) -> Tensor:
+        """A tied row is the sum of an input and an output part. Each learns only from its own use."""
         with torch.no_grad():
-            other = self.inputs() if self.tied else 0
-        return self.head_start + self.outputs() + other
+            fixed = self.start[which] + other(which)
+        total = fixed + own(which)
+        # A model normalizes its inputs, so nothing there stops a row from growing. But as an output row, a
+        # long one has large logits in every context, and is then predicted in text that has no use for it.
+        return total * (self.longest[which] / total.norm(dim=1, keepdim=True).clamp(min=1e-12)).clamp(max=1)
 
     def train(self, batches: Sequence[Batch], *, shallow: bool, backward: bool = True) -> None:
         """Take a step on each batch: through the lower layers if `shallow`, else through the whole model."""
         has_states = self.outputs is not None and (not shallow or (self.tied and self.outputs.is_ready))
         lr_scale = 1.0 if shallow or not self.plan.shallow else _WHOLE_LR_SCALE
-        lr_scale *= _TIED_LR_SCALE if self.tied and has_states and self.plan.learns_language else 1
         groups = self.inputs.groups(lr_scale) + (self.outputs.groups() if self.outputs else [])
         optimizer = self.run.keep(Optimizer(groups, len(batches)))
         cost = self.plan.shallow_cost if shallow else self.plan.whole_cost
@@ -116,7 +120,8 @@ class Trainer:
         for _, random in self.run.steps([None], lambda _: 0):
             drawn = self.recent.draw(10_000, random, self.head.weight.device).hidden
             drawn = drawn if len(drawn) else self.old.draw(10_000, random, drawn.device).hidden
-            self.outputs.set_basis(rows.preconditioner(drawn, _WHITENING) / self.head.scale)
+            power = _TIED_WHITENING if self.tied else _WHITENING
+            self.outputs.set_basis(rows.preconditioner(drawn, power) / self.head.scale)
             if self.tied:
                 # What a row learns as an input moves its logits least in the directions where states are
                 # small.
@@ -190,8 +195,8 @@ class Trainer:
         if len(self.old):
             # Rows could learn to lose on these few states alone. With noise and a margin they lose on all.
             at = self.old.draw(_OLD_DRAWN * self.run.scale, random, device)
-            care = 1 + self.tied if is_language else self.is_absent
+            care = is_language or self.is_absent
             noise = _JITTER * (at.hidden.roll(1, 0) - at.hidden.roll(2, 0))
-            at = at._replace(hidden=at.hidden + care * noise)
+            at = at._replace(hidden=at.hidden + care * (1 + (self.tied and is_language)) * noise)
             loss = loss + _OLD_WEIGHT * self.head.loss(at, output_rows, 0, random, care * _MARGIN)
         return loss.to(self.model.device)

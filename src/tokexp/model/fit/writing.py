@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from tokexp.model.fit.run import Run
+from tokexp.model.fit.sample import words_of
 from tokexp.model.outputs import Causal, Example
 from tokexp.tokenizer import Tokenizer
 
@@ -45,13 +46,15 @@ class Reply(NamedTuple):
 
 
 def terms(tok: Tokenizer, ids: Sequence[int]) -> list[list[str]]:
-    """The spellings of each word among these tokens, without the tokens that are only a part of another."""
-    groups = defaultdict(list)
-    for text in _texts(tok, ids):
-        if text.strip():
-            groups[text.strip().casefold()].append(text.strip())
+    """The spellings of each word among these tokens, without the tokens that only build another."""
+    texts, groups = _texts(tok, ids), defaultdict(set)
+    for text in texts:
+        groups[text.strip().casefold()].add(text.strip())
+    words, known = {text.strip().casefold() for text in texts if text[0] == " "}, set(texts)
     parts = {part for word in groups for at in range(1, len(word)) for part in (word[:at], word[at:])}
-    return [sorted(set(forms)) for word, forms in groups.items() if word not in parts]
+    # A listed word may be a part of another too, as "insulin" is. It then has its own capitalised form.
+    listed = {word for word in words if {f" {word}", f" {word.capitalize()}", word} <= known}
+    return [sorted(forms) for word, forms in groups.items() if word and (word in listed or word not in parts)]
 
 
 def term_prompts(words: Sequence[Sequence[str]], count: int) -> list[str]:
@@ -74,12 +77,12 @@ def inserted(tok: Tokenizer, ids: Sequence[int], carriers: Sequence[str]) -> lis
     pending = [text for _ in range(_CONTEXTS) for text in draw.sample(texts, len(texts))]
     made = []
     for start in range(0, len(pending), _TOKENS_PER_CONTEXT):
-        words = draw.choice(carriers).split(" ")
+        words = words_of(draw.choice(carriers))
         for text in pending[start : start + _TOKENS_PER_CONTEXT]:
             # Without a space before it, a token ends a word, or follows a line break or a bracket.
             lead = "" if text[0] == " " or draw.random() < 0.5 else draw.choice(["\n", ' "', " (", "-"])
             words[draw.randrange(len(words))] += lead + text
-        made.append(" ".join(words))
+        made.append("".join(words))
     return made
 
 
