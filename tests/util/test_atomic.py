@@ -91,6 +91,16 @@ def test_a_link_in_place_of_the_work_folder_is_not_emptied(tmp_path):
     assert contents_of(tmp_path / "precious") == {"file": b"1"}
 
 
+@pytest.mark.parametrize(("current", "name"), [("old/a", "../planted"), ("../../outside", "file")])
+def test_a_journal_that_came_with_the_folder_moves_nothing_in_or_out(tmp_path, current, name):
+    work = tmp_path / "folder" / atomic.WORK
+    write(tmp_path, {"outside/file": b"1"}), write(work, {"names": name.encode()})
+    write(work, {"old/a/b": b"2", "old/planted": b"3"})
+    (work / "current").symlink_to(current)
+    replace_files(tmp_path / "folder")
+    assert contents_of(tmp_path) == {"outside/file": b"1"} | {f"folder/{at}": NEW[at] for at in NEW}
+
+
 def test_a_second_writer_is_refused_and_does_not_disturb_the_first(tmp_path):
     with atomic.staged_files(tmp_path) as staging:
         write(staging, OTHER)

@@ -166,6 +166,10 @@ def _inside(folder: Path, name: Path) -> Path:
     return next((parent for parent in name.parents[-2::-1] if (folder / parent).is_symlink()), name)
 
 
+def _stays_inside(folder: Path, name: Path) -> bool:
+    return bool(name.name) and not name.anchor and ".." not in name.parts and _inside(folder, name) == name
+
+
 def _flush(path: Path) -> None:
     """Wait for the disk, which may only now turn out to be full."""
     # Windows and some network file systems cannot flush a folder.
@@ -246,20 +250,23 @@ def _remove(path: Path) -> None:
 
 def _clean_up(folder: Path, work: Path) -> None:
     """Finish or undo a swap, and empty the work folder. After a kill, it can be called again."""
+
+    def restore(side: str, name: str) -> None:
+        # A folder can come from anyone, with a journal or links that lead outside it.
+        if _stays_inside(folder, Path(name)) and _stays_inside(work, Path(side, name)):
+            _move_or_remove(work / side / name, folder / name)
+
     if (work / "undo").is_file():
         for name, existed in json.loads((work / "undo").read_bytes()).items():
-            path = Path(name)
-            # A folder can come from anyone, with a journal that names files outside it.
-            is_own = not path.is_absolute() and ".." not in path.parts and _inside(folder, path) == path
-            if is_own and path.name and (not existed or os.path.lexists(work / "old" / name)):
-                _move_or_remove(work / "old" / name, folder / name)
+            if not existed or os.path.lexists(work / "old" / name):
+                restore("old", name)
         _flush(folder)
         (work / "undo").unlink()
     if (work / "current").is_symlink():
         for name in map(os.fsdecode, filter(None, (work / "names").read_bytes().split(b"\0"))):
             path = folder / name
             if not os.path.lexists(path) or (path.is_symlink() and WORK in os.readlink(path)):
-                _move_or_remove(work / "current" / name, path)
+                restore(os.readlink(work / "current"), name)
         _flush(folder)
         (work / "current").unlink()
     for path in list(work.iterdir()):
