@@ -102,8 +102,8 @@ def encode_to_shards(
 
     Documents keep their order and get no BOS or EOS. A shard holds whole documents and is closed once it has
     `shard_tokens`. Empty documents are left out unless `keep_empty`, which keeps rows in step with a table's.
-    An `executor` gets `in_flight` chunks at a time, by default twice this machine's cores. Only this process
-    reads and writes files, so workers need no shared disk.
+    Chunks go to two threads, or to any `executor`, which gets `in_flight` of them at once (by default two for
+    each local core). Only this process reads and writes files, so workers need no shared disk.
 
     `tok` is a Tokenizer or anything that `load` takes, and `corpus` is any corpus. `overwrite` replaces
     the folder's shards. With `allow_special`, the text of a special token becomes its id.
@@ -114,8 +114,8 @@ def encode_to_shards(
     shard_tokens = whole_number("shard_tokens", shard_tokens)
     overwrite = true_or_false("overwrite", overwrite)
     texts = aligned_documents(corpus) if true_or_false("keep_empty", keep_empty) else documents(corpus)
-    job = (tok, allow_special, None if executor is None else 1)  # an executor brings its own parallelism
-    batches = map_chunks(_encode, job, chunks(texts, min(_CHUNK_CHARS, shard_tokens)), executor, in_flight)
+    stream = chunks(texts, min(_CHUNK_CHARS, shard_tokens))
+    batches = map_chunks(_encode, (tok, allow_special), stream, executor, in_flight)
     with atomic.staged_files(target, _FILES) as staging:
         if not overwrite and any(path for pattern in _FILES for path in target.glob(pattern)):
             raise TokexpError(
@@ -142,7 +142,7 @@ def encode_to_shards(
 def read_shards(folder: str | os.PathLike[str]) -> Shards:
     """Open the `folder` that `encode_to_shards` wrote. The ids stay on disk, memory-mapped.
 
-    first_document = tokexp.read_shards("outputs/shards")[0]
+    first_document = tokexp.read_shards("outputs/shards")[0][0]
     """
     path = atomic.as_path(folder, "folder") / MANIFEST
     manifest = files.parse_json(files.read_bytes(path), path)
@@ -165,9 +165,9 @@ def vocabulary_digest(tok: Tokenizer) -> str:
     return hashlib.sha256(json.dumps(tokens).encode()).hexdigest()
 
 
-def _encode(job: tuple[Tokenizer, bool, int | None], texts: list[str]) -> TokenBatch:
-    tok, allow_special, threads = job
-    encode = partial(tok.encode_batch, allow_special=allow_special, threads=threads)
+def _encode(job: tuple[Tokenizer, bool], texts: list[str]) -> TokenBatch:
+    tok, allow_special = job
+    encode = partial(tok.encode_batch, allow_special=allow_special, threads=1)  # the chunks run in parallel
     # SentencePiece's Unigram sums its scores over the whole text, so in parts they would round differently.
     needs_whole = tok.spec.sentencepiece is not None and not tok.spec.rules.has_merges
     if needs_whole or len(texts[-1]) <= _CHUNK_CHARS:  # a longer document always ends its chunk

@@ -166,6 +166,8 @@ def test_saved_counts_hold_no_private_string_name_hash_or_word_order(tmp_path):
 def test_a_corpus_of_private_strings_alone_says_how_to_keep_them():
     with pytest.raises(TokexpError, match=r"private strings are skipped.*skip=\(\)"):
         tokexp.count(TINY, ["rqzwick@vbnxq.example"])
+    with pytest.raises(TokexpError, match=r"private strings are skipped.*skip=\(\)"):
+        tokexp.extend(TINY, ["rqzwick@vbnxq.example"], 1)
 
 
 def test_a_sum_is_only_as_safe_as_its_parts():

@@ -1,4 +1,4 @@
-"""Working through a stream of documents a chunk at a time, in this process or on any executor."""
+"""Working through a stream of documents a chunk at a time, on two threads or on any executor."""
 
 import hashlib
 import os
@@ -8,7 +8,6 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -22,8 +21,7 @@ Result = TypeVar("Result")
 # of a trip to a worker, and small enough that a few chunks for each core fit in memory.
 CHUNK_CHARACTERS = 1 << 20
 
-THREADS = 2  # more would only wait for the one thread that reads the text and adds up their results
-
+_THREADS = 2  # more would only wait for the one thread that reads the text and adds up their results
 _KEPT = 2  # how many shared values a worker keeps
 _received: dict[str, object] = {}  # on a worker: shared values by digest, oldest first
 _receiving = threading.Lock()
@@ -56,24 +54,24 @@ def map_chunks(
     travels with the first `in_flight` chunks, and after that only when a worker turns out to lack it. Each
     worker unpickles it once, so what it caches lasts from chunk to chunk.
     """
-    window = 2 * (os.cpu_count() or 1) if in_flight is None else whole_number("in_flight", in_flight)
-    if executor is None:
-        return (function(shared, chunk) for chunk in chunks)
-    if not isinstance(executor, Executor):
+    if not isinstance(executor, Executor | None):
         raise TokexpError(
             f"executor must be a concurrent.futures.Executor, not a {type(executor).__name__}. "
             "For Dask, pass client.get_executor()."
         )
-    return _on_executor(function, shared, chunks, executor, window)
+    workers = _THREADS if executor is None else os.cpu_count() or 1
+    window = 2 * workers if in_flight is None else whole_number("in_flight", in_flight)
+    return _in_order(function, shared, chunks, executor, window)
 
 
-def _on_executor(
+def _in_order(
     function: Callable[[Shared, Chunk], Result],
     shared: Shared,
     chunks: Iterable[Chunk],
-    executor: Executor,
+    given: Executor | None,
     window: int,
 ) -> Iterator[Result]:
+    executor = ThreadPoolExecutor(_THREADS) if given is None else given
     same_process = isinstance(executor, ThreadPoolExecutor)
     packed = b"" if same_process else zlib.compress(pickle.dumps(shared), 1)
     digest = hashlib.sha256(packed).hexdigest()
@@ -106,6 +104,8 @@ def _on_executor(
     finally:
         for _, future in pending:
             future.cancel()
+        if given is None:
+            executor.shutdown(wait=False)  # so that an interrupt takes effect at once
 
 
 def _run(function: Callable[..., Result], digest: str, packed: bytes | None, chunk: object) -> list[Result]:
@@ -116,16 +116,6 @@ def _run(function: Callable[..., Result], digest: str, packed: bytes | None, chu
                 return []
             if len(_received) == _KEPT:
                 del _received[next(iter(_received))]
-            _received[digest] = pickle.loads(zlib.decompress(packed))  # made by `_on_executor`, never a file
+            _received[digest] = pickle.loads(zlib.decompress(packed))  # made by `_in_order`, never a file
         shared = _received[digest]
     return [function(shared, chunk)]
-
-
-@contextmanager
-def local_threads() -> Iterator[ThreadPoolExecutor]:
-    """A pool that does not wait for its last tasks, so that an interrupt takes effect at once."""
-    pool = ThreadPoolExecutor(THREADS)
-    try:
-        yield pool
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

@@ -11,9 +11,9 @@ from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tokexp.corpus.files import COUNTS_KEY, holds_counts
@@ -21,8 +21,7 @@ from tokexp.corpus.quality import checked_skip, removed_by
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.cutter import PreTokenSplitter, fingerprint_of
 from tokexp.counting.splits import SPLITS
-from tokexp.counting.tally import Tally
-from tokexp.encoding.batch import Pieces
+from tokexp.counting.tally import Tally, from_arrow, to_arrow
 from tokexp.errors import TokexpError
 from tokexp.util import atomic
 from tokexp.util.report import BriefReport
@@ -102,18 +101,17 @@ class Counts(BriefReport):
         return self if other == 0 else NotImplemented  # `sum` starts from 0
 
     def __mul__(self, weight: float) -> Counts:
-        weights = self.tally.weights * self._checked(weight)
+        weight = _checked_weight(weight)
+        weights = self.tally.weights * weight
         if not (weights.min() > 1 / MAX_TOTAL and weights.sum() < MAX_TOTAL):
             raise TokexpError(f"The weight {weight!r} takes the counts of {self.corpus} out of range.")
-        name = shorten(f"{float(weight):g} * ({self.corpus})", _NAME_WIDTH)
-        return replace(
-            self, tally=Tally(self.tally.pieces, weights), corpus=name, unit=self.unit * float(weight)
-        )
+        name = shorten(f"{weight:g} * ({self.corpus})", _NAME_WIDTH)
+        return replace(self, tally=Tally(self.tally.pieces, weights), corpus=name, unit=self.unit * weight)
 
     __rmul__ = __mul__
 
     def __truediv__(self, weight: float) -> Counts:
-        return self * (1 / self._checked(weight))
+        return self * (1 / _checked_weight(weight))
 
     def check_skip(self, skip: Collection[str]) -> None:
         """Pre-tokens no longer show an e-mail address or a key, so only `count` can leave them out."""
@@ -183,17 +181,16 @@ class Counts(BriefReport):
     def __repr__(self) -> str:
         return f"<{self._headline()}>"  # counts are also a value, which shows up inside lists and messages
 
-    def _checked(self, weight: object) -> float:
-        if isinstance(weight, bool) or not isinstance(weight, Real) or not 1e-15 <= float(weight) <= 1e15:
-            raise TokexpError(f"A weight for counts must be a number from 1e-15 to 1e15, not {weight!r}.")
-        return float(weight)
-
     def _arrow(self) -> pa.Table:
         """Sorted, since the order of first occurrence would spell out the start of the corpus."""
-        data, offsets = map(pa.py_buffer, self.tally.pieces)
-        texts = pa.LargeStringArray.from_buffers(len(self), offsets, data)
-        table = pa.table([texts, self.tally.weights], schema=_SCHEMA)
+        table = pa.table([to_arrow(self.tally.pieces), self.tally.weights], schema=_SCHEMA)
         return table.sort_by([("count", "descending"), ("pre_token", "ascending")])
+
+
+def _checked_weight(weight: object) -> float:
+    if isinstance(weight, bool) or not isinstance(weight, Real) or not 1e-15 <= float(weight) <= 1e15:
+        raise TokexpError(f"A weight for counts must be a number from 1e-15 to 1e15, not {weight!r}.")
+    return float(weight)
 
 
 def as_counts(corpus: object) -> Counts | None:
@@ -240,10 +237,7 @@ def _read_tally(file: pq.ParquetFile) -> Tally:
     table = pa.Table.from_batches(batches, _SCHEMA)
     table.validate(full=True)  # the text is UTF-8
     texts, weights = table["pre_token"].combine_chunks(), table["count"].to_numpy()
-    if not len(texts) or texts.null_count or not ((weights > 0).all() and weights.sum() < MAX_TOTAL):
+    shortest = pc.min(pc.binary_length(texts), skip_nulls=False).as_py()
+    if not (shortest and (weights > 0).all() and weights.sum() < MAX_TOTAL):
         raise ValueError("it needs a text and a positive count in each row")
-    _, ends, data = texts.buffers()
-    offsets = np.frombuffer(ends, np.int64, len(texts) + 1)
-    if not np.diff(offsets).all():
-        raise ValueError("one of its pre-tokens is empty")
-    return Tally.of(Pieces(np.frombuffer(data, np.uint8, offsets[-1]), offsets), weights)
+    return Tally.of(from_arrow(texts), weights)

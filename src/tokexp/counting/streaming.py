@@ -7,7 +7,6 @@ from concurrent.futures import Executor
 import numpy as np
 
 from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, chunks, describe, documents, map_chunks, quality
-from tokexp.corpus.chunking import THREADS, local_threads
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.counts import Counts
 from tokexp.counting.cutter import PreTokenSplitter
@@ -47,10 +46,8 @@ def count(
     """
     splitter = PreTokenSplitter(load(tok).spec, checked_split(split, runtime), runtime)
     limits = whole_number("max_pre_tokens", max_pre_tokens), whole_number("seed", seed, 0)
-    stream = chunks(documents(corpus), CHUNK_CHARACTERS)
-    return count_chunks(
-        splitter, stream, describe(corpus), executor, in_flight, *limits, quality.checked_skip(skip)
-    )
+    stream, kinds = chunks(documents(corpus), CHUNK_CHARACTERS), quality.checked_skip(skip)
+    return count_chunks(splitter, stream, describe(corpus), executor, in_flight, *limits, kinds)
 
 
 def count_chunks(
@@ -64,30 +61,41 @@ def count_chunks(
     skip: tuple[str, ...] = (),
 ) -> Counts:
     """`count` for checked arguments, and for a corpus called `name` that comes as lists of documents."""
-    total, fingerprint, sketch = _Total(max_pre_tokens, seed), splitter.fingerprint, Sketch()
-    with local_threads() as threads, progress("Counting", "B", unit_scale=True) as bar:
-        if executor is None:
-            executor, in_flight = threads, 2 * THREADS if in_flight is None else in_flight
+    fingerprint, sketch, exact = splitter.fingerprint, Sketch(), True
+    max_bytes, random = BYTES_EACH * max_pre_tokens, np.random.default_rng(seed)
+
+    def capped_sum(tallies: list[Tally]) -> Tally:
+        nonlocal exact
+        total = Tally.sum(tallies)
+        if len(total.weights) <= max_pre_tokens and len(total.pieces.data) <= max_bytes:
+            return total
+        exact = False
+        return total.thinned(max_pre_tokens, max_bytes, random)
+
+    held: list[Tally] = []
+    with progress("Counting", "B", unit_scale=True) as bar:
         for tally, sample, size in map_chunks(_count_chunk, (splitter, skip), stream, executor, in_flight):
-            total.add(tally)
+            held.append(tally)
+            # Adding takes time in proportion to the whole sum. New tallies therefore wait until together they
+            # are as large as the sum, which keeps the time linear in the size of the corpus.
+            so_far, *waiting = (len(each.pieces.data) for each in held)
+            if sum(waiting) >= so_far:
+                held = [capped_sum(held)]
             sketch |= sample
             bar.update(size)
-    tally = total.result()
-    if not len(tally.weights):
-        if total.thinned:
-            raise TokexpError(f"No text of {name} fits in max_pre_tokens. Give a corpus of ordinary text.")
+    if not held or not len((tally := capped_sum(held)).weights):
         raise TokexpError(
-            f"No text of {name} is left once {splitter.spec.name} normalizes it and private strings are "
-            "skipped. Give a corpus of ordinary text, or pass skip=()."
+            f"No text of {name} is left once {splitter.spec.name} normalizes it, private strings are skipped "
+            "and max_pre_tokens is applied. Give a corpus of ordinary text, or pass skip=()."
         )
-    if total.thinned:
+    if not exact:
         warn(
             f"{name} has more distinct pre-tokens than max_pre_tokens={max_pre_tokens:,} allows, "
             "so the rare ones were sampled. Frequent pairs are still counted well. For exact counts, give "
             "tokexp.count a higher max_pre_tokens and pass its result to extend."
         )
-    unit = float(tally.weights.min()) if total.thinned else 1.0  # a sampled pre-token stands for several
-    return Counts(tally, splitter.split, fingerprint, name, sketch, not total.thinned, skip, unit)
+    unit = 1.0 if exact else float(tally.weights.min())  # a sampled pre-token stands for several
+    return Counts(tally, splitter.split, fingerprint, name, sketch, exact, skip, unit)
 
 
 def _count_chunk(
@@ -102,30 +110,3 @@ def _count_chunk(
     tallies = [Tally.of(whole_characters(splitter.pieces(part))) for part in parts]
     tally = tallies[0] if len(tallies) == 1 else Tally.sum(tallies)
     return tally, Sketch.of(texts), int(tally.lengths @ tally.weights)
-
-
-class _Total:
-    """A running sum of tallies.
-
-    Adding takes time in proportion to the whole sum. New tallies therefore wait until together they are as
-    large as the sum, which keeps the time linear in the size of the corpus.
-    """
-
-    def __init__(self, max_pieces: int, seed: int) -> None:
-        self.thinned = False
-        self._limits = max_pieces, BYTES_EACH * max_pieces
-        self._random = np.random.default_rng(seed)
-        self._tallies: list[Tally] = []
-
-    def add(self, tally: Tally) -> None:
-        self._tallies.append(tally)
-        so_far, *waiting = (len(each.pieces.data) for each in self._tallies)
-        if sum(waiting) >= so_far:
-            self._tallies = [self.result()]
-
-    def result(self) -> Tally:
-        tally = Tally.sum(self._tallies)
-        if len(tally.weights) <= self._limits[0] and len(tally.pieces.data) <= self._limits[1]:
-            return tally
-        self.thinned = True
-        return tally.thinned(*self._limits, self._random)

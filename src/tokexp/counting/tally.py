@@ -19,9 +19,19 @@ def whole_characters(pieces: Pieces) -> Pieces:
     """
     if not (pieces.data[pieces.offsets[:-1]] & 0xC0 == 0x80).any():
         return pieces
-    return Pieces.from_bytes(
-        filter(None, (each.decode(errors="ignore").encode() for each in pieces.tolist()))
-    )
+    whole = (each.decode(errors="ignore").encode() for each in pieces.tolist())
+    return Pieces.from_bytes(filter(None, whole))
+
+
+def to_arrow(pieces: Pieces) -> pa.LargeStringArray:
+    data, offsets = np.ascontiguousarray(pieces.data), np.ascontiguousarray(pieces.offsets, np.int64)
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+def from_arrow(texts: pa.LargeStringArray) -> Pieces:
+    _, ends, data = texts.buffers()
+    offsets = np.frombuffer(ends, np.int64, len(texts) + 1).copy()
+    return Pieces(np.frombuffer(data, np.uint8, offsets[-1]).copy(), offsets)
 
 
 def priority_sample(
@@ -54,16 +64,11 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, pieces: Pieces, weights: NDArray[np.float64] | None = None) -> "Tally":
         """Add up pieces that may repeat. Each weighs 1, or else its positive entry in `weights`."""
-        offsets = np.ascontiguousarray(pieces.offsets, np.int64)
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(pieces.data))]
         # Arrow numbers the distinct values in order of first occurrence: b a b gives [b, a] and 0 1 0.
-        column = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
         # Its own pool would keep freed memory for each thread, where NumPy cannot use it.
-        encoded = pc.dictionary_encode(column, memory_pool=pa.system_memory_pool())
-        _, ends, data = encoded.dictionary.buffers()
-        offsets = np.frombuffer(ends, np.int64, len(encoded.dictionary) + 1).copy()
-        distinct = Pieces(np.frombuffer(data, np.uint8, offsets[-1]).copy(), offsets)
-        return cls(distinct, np.bincount(encoded.indices.to_numpy(), weights).astype(np.float64))
+        encoded = pc.dictionary_encode(to_arrow(pieces), memory_pool=pa.system_memory_pool())
+        totals = np.bincount(encoded.indices.to_numpy(), weights)
+        return cls(from_arrow(encoded.dictionary), totals.astype(np.float64))
 
     @classmethod
     def sum(cls, tallies: Sequence["Tally"]) -> "Tally":
@@ -94,7 +99,8 @@ class Tally(NamedTuple):
 
     def cut_at(self, offsets: NDArray[np.int64]) -> "Tally":
         """The same bytes in smaller pieces. `offsets` holds every cut, the present ones too."""
-        return Tally.of(Pieces(self.pieces.data, offsets), self._weights_at(offsets[:-1]))
+        owners = np.searchsorted(self.pieces.offsets, offsets[:-1], "right") - 1
+        return Tally.of(Pieces(self.pieces.data, offsets), self.weights[owners])
 
     def without(self, characters: Iterable[str]) -> "Tally":
         """The stretches that are left when these characters are taken out."""
@@ -102,7 +108,7 @@ class Tally(NamedTuple):
         unwanted[list(map(ord, characters))] = True
         kept = []
         for part in self.parts():
-            points, starts = part._code_points()
+            points, starts = _code_points(part.pieces)
             edges = starts[np.flatnonzero(np.diff(unwanted[points])) + 1]
             stretches = part.cut_at(np.union1d(part.pieces.offsets, edges))
             kept.append(stretches.where(~unwanted[stretches.first_characters()]))
@@ -112,31 +118,22 @@ class Tally(NamedTuple):
         """The total weight of each character."""
         totals = np.zeros(CODE_POINTS)
         for part in self.parts():
-            points, starts = part._code_points()
+            points, starts = _code_points(part.pieces)
             counted = np.bincount(points, np.repeat(part.weights, part.lengths)[starts])
             totals[: len(counted)] += counted
         return {chr(point): float(totals[point]) for point in np.flatnonzero(totals).tolist()}
 
     def first_characters(self) -> NDArray[np.uint32]:
         """The code point that each piece starts with."""
-        starts = self.pieces.offsets[:-1]
-        lead = self.pieces.data[starts].astype(np.uint32)
-        points = np.select([lead < 0x80, lead < 0xE0, lead < 0xF0], [lead, lead & 31, lead & 15], lead & 7)
-        for step, least in enumerate([0xC0, 0xE0, 0xF0], 1):  # the lead byte says how many bytes follow
-            longer = np.flatnonzero(lead >= least)
-            points[longer] = points[longer] << 6 | self.pieces.data[starts[longer] + step] & 0x3F
-        return points
+        return _code_points(from_arrow(pc.utf8_slice_codeunits(to_arrow(self.pieces), 0, 1)))[0]
 
     def thinned(self, max_pieces: int, max_bytes: int, random: np.random.Generator) -> "Tally":
         """A sample within both limits, in which the expected weight of every piece is unchanged."""
         weights = priority_sample(self.weights, self.lengths, max_pieces, max_bytes, random)
         return Tally(self.pieces, weights).where(weights > 0)
 
-    def _weights_at(self, starts: NDArray[np.int64]) -> NDArray[np.float64]:
-        return self.weights[np.searchsorted(self.pieces.offsets, starts, "right") - 1]
 
-    def _code_points(self) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
-        """Every character, and the byte that it starts at."""
-        data = self.pieces.data
-        points = np.frombuffer(data.tobytes().decode().encode("utf-32-le"), "<u4")
-        return points, np.flatnonzero(data & 0xC0 != 0x80)
+def _code_points(pieces: Pieces) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
+    """Every character, and the byte that it starts at."""
+    points = np.frombuffer(pieces.data.tobytes().decode().encode("utf-32-le"), "<u4")
+    return points, np.flatnonzero(pieces.data & 0xC0 != 0x80)

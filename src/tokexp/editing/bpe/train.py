@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokexp.corpus import map_chunks
-from tokexp.corpus.chunking import THREADS, local_threads
 from tokexp.counting.tally import Tally
 from tokexp.editing.bpe import trainer
 from tokexp.editing.core.append import append
@@ -129,10 +128,9 @@ def _is_listed(spec: Spec, step: Step) -> bool:
 
 def _encoded(tok: Tokenizer, tally: Tally, whole: bool) -> _Runs:
     parts = tally.parts(1 << 19)
-    with local_threads() as pool:
-        results = map_chunks(partial(_encoded_part, whole=whole), tok, parts, pool, 2 * THREADS)
-        with progress("Encoding counts", " parts", results, total=len(parts)) as bar:
-            batches, weights = zip(*bar, strict=True)
+    results = map_chunks(partial(_encoded_part, whole=whole), tok, parts)
+    with progress("Encoding counts", " parts", results, total=len(parts)) as bar:
+        batches, weights = zip(*bar, strict=True)
     lengths = np.concatenate([batch.lengths for batch in batches])
     ids = np.concatenate([batch.ids for batch in batches])
     return _Runs(TokenBatch(ids, offsets_of(lengths)), np.concatenate(weights))
