@@ -40,7 +40,7 @@ def read(path: Path, column: str | None, encoding: str, documents: str | None) -
         raise TokexpError(
             f"{path}: tokexp reads no {suffix} files. Unpack it, or save it as text, CSV or Parquet."
         )
-    form, lines = paths.format_of(path), partial(_lines, path, encoding)
+    form, lines = paths.FORMATS.get(suffix, "text"), partial(_lines, path, encoding)
     with _reported(path, encoding):
         with path.open("rb") as file:
             if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
@@ -129,10 +129,9 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
 def _whole(path: Path, encoding: str, limit_for: str) -> str:
     """Each line end becomes \\n, so that a Windows checkout gives the same text."""
     with _open_text(path, encoding, newline=None) as file:
-        if len(text := file.read(MAX_LINE_CHARS + 1)) > MAX_LINE_CHARS:
-            raise TokexpError(
-                f"{path} has more than {MAX_LINE_CHARS:,} characters, the limit for {limit_for}."
-            )
+        text = file.read(MAX_LINE_CHARS + 1)
+    if len(text) > MAX_LINE_CHARS:
+        raise TokexpError(f"{path} has more than {MAX_LINE_CHARS:,} characters, the limit for {limit_for}.")
     return text
 
 

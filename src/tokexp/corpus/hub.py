@@ -11,16 +11,13 @@ from tokexp.errors import TokexpError, library_errors, require
 if TYPE_CHECKING:
     from datasets import IterableDataset
 
+PREFIX = "hf:/"
 _FORM = "hf://datasets/OWNER/NAME?config=CONFIG&split=SPLIT"
 _ADDRESS = re.compile(
     r"hf://?datasets/(?P<path>[\w.-]+/[\w.-]+)"  # pathlib turns the two slashes into one
     r"(@(?P<revision>(refs/[^/?]+/)?[^/?]+))?(/(?P<files>[^?]*))?(\?(?P<query>.*))?"
 )
 _MEDIA = {"Audio", "Image", "Video", "Pdf", "Nifti"}
-
-
-def is_address(source: str) -> bool:
-    return source.startswith("hf:/")
 
 
 def read(address: str, column: str | None, name: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
 from tokexp.corpus import columns
+from tokexp.corpus.chunking import chunks
 from tokexp.errors import TokexpError
 
 _SNIFFED_LINES = 20
@@ -18,11 +19,7 @@ _SPACE = re.compile(r"\s*")
 
 def is_json(lines: Iterator[str]) -> bool:
     """Whether a file whose name does not say so holds JSON records, and not text that quotes some."""
-    head: list[str] = []
-    for line in islice((line for line in lines if not line.isspace()), _SNIFFED_LINES):
-        head.append(line)
-        if sum(map(len, head)) > _SNIFFED_CHARS:
-            break
+    head = next(chunks(islice(filter(str.strip, lines), _SNIFFED_LINES), _SNIFFED_CHARS), [])
     # Half is enough, so that a damaged line is reported and does not turn the file into plain text.
     records = sum(bool(_RECORD_START.match(line)) and _parses(line) for line in head)
     if records and 2 * records >= len(head):

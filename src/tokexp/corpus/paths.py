@@ -46,10 +46,6 @@ def suffix_of(path: Path) -> str:
     return (_plain_name(name.stem) if compression_of(path) else name).suffix.lower()
 
 
-def format_of(path: Path) -> str:
-    return FORMATS.get(suffix_of(path), "text")
-
-
 def _is_backup(path: Path) -> bool:
     """Only what follows the format counts: a.csv.bak.gz is a backup, and english.old.txt is none."""
     endings = path.name.lower().rpartition(suffix_of(path))[2]
@@ -82,18 +78,16 @@ def find(source: str | os.PathLike[str], name: str, any_name: bool = False) -> l
         return _each_once(_in_folder(path, name, any_name))
     if os.path.exists(path):
         raise TokexpError(f"{name}: {given} is a pipe or a device. Pass a file, or an iterable of its lines.")
-    matches = [Path(match) for match in sorted(_glob(path))]
-    if found := _existing_files(matches, name):
+    if found := _matching_files(path, name):
         return _each_once(found)
-    if any(match.is_dir() for match in matches):
+    if any(map(os.path.isdir, _glob(path))):
         raise TokexpError(f"{name}: {given} matches only folders. End it in /* to take their files.")
     shown = repr(given) if len(given) < 300 else reprlib.repr(given)
     advice = " If it is the text itself, put it in a list: [text]." if isinstance(source, str) else ""
     for parent in Path.cwd().parents if path and not os.path.isabs(path) else ():
         # JupyterLab copies a path from its own folder, but a notebook runs in the folder that holds it.
-        if os.path.exists(parent / path.split("/")[0]) and any(
-            _glob(os.path.join(glob.escape(str(parent)), path))
-        ):
+        from_parent = os.path.join(glob.escape(str(parent)), path)
+        if os.path.exists(parent / path.split("/")[0]) and any(_glob(from_parent)):
             advice = f" It starts from {parent}, so write {os.path.relpath(parent / path)!r} instead."
             break
     raise TokexpError(f"{name}: no file or folder matches {shown} (looked from {Path.cwd()}).{advice}")
@@ -137,7 +131,8 @@ def _folders(top: str) -> Iterator[str]:
                 links.append(inner)
 
 
-def _existing_files(matches: list[Path], name: str) -> list[Path]:
+def _matching_files(pattern: str, name: str) -> list[Path]:
+    matches = list(map(Path, sorted(_glob(pattern))))
     if broken := [match for match in matches if not os.path.exists(match)]:
         warn(f"{name}: left out {plural(len(broken), 'broken link')}, such as {broken[0]}. Fix or remove it.")
     return [match for match in matches if os.path.isfile(match)]
@@ -154,9 +149,8 @@ def _each_once(found: list[Path]) -> list[Path]:
 
 
 def _in_folder(folder: str, name: str, any_name: bool) -> list[Path]:
-    matches = sorted(_glob(os.path.join(glob.escape(folder), "**")))
-    listed = _existing_files([Path(match) for match in matches], name)
-    if not listed:
+    pattern = os.path.join(glob.escape(folder), "**", "*")
+    if not (listed := _matching_files(pattern, name)):
         raise TokexpError(f"{name}: {folder} holds no files, or only hidden ones. Give another folder.")
     if any_name:
         return listed
@@ -167,7 +161,6 @@ def _in_folder(folder: str, name: str, any_name: bool) -> list[Path]:
             # A plain .json beside data nearly always describes it, and a backup would repeat it.
             is_data = suffix_of(path) in FORMATS and path.suffix.lower() != ".json"
             (found if is_data and not _is_backup(path) else others).append(path)
-    pattern = os.path.join(glob.escape(folder), "**", "*")
     advice = f"To read files with other names, give a glob such as '{pattern}'. {WHOLE_FILES}"
     if not found:
         raise TokexpError(f"{name}: {folder} holds no .txt, .jsonl, .csv, .tsv or .parquet file. {advice}")

@@ -188,40 +188,27 @@ class CorpusScanner:
     def _drawn(self, texts: list[str], chance: float) -> list[str]:
         return [texts[index] for index in np.flatnonzero(self._random.random(len(texts)) < chance).tolist()]
 
-    def findings(self, tok: Tokenizer) -> list[Finding]:
+    def findings(self, tok: Tokenizer) -> Iterator[Finding]:
         """The problems of the text so far. A normal form is none if `tok`'s normalizer removes it."""
         lines = "\n".join(self._sample).split("\n")
-        found = [
-            _normal_form(lines, tok, "NFC") or _normal_form(lines, tok, "NFKC"),
-            self._blobs(),
-            self._boilerplate(lines),
-            self._private(),
-        ]
-        return [finding for finding in found if finding is not None]
-
-    def _blobs(self) -> Finding | None:
-        if (share := self._found_chars[BLOBS] / max(self._chars, 1)) < _LEAST_SHARE[BLOBS]:
-            return None
-        fact = f"{share:.1%} of the text is encoded data, such as base64 or hex."
-        return Finding(BLOBS, share, self._found[BLOBS], fact, "Training leaves it out unless given skip=().")
-
-    def _private(self) -> Finding | None:
-        if not (found := self._found[PRIVATE]):
-            return None
-        fact = f"The text holds e-mail addresses, keys or long numbers ({len(found):,} distinct)."
-        advice = 'Training leaves them out with skip="private", which is the default.'
-        return Finding(PRIVATE, self._found_chars[PRIVATE] / self._chars, found, fact, advice)
-
-    def _boilerplate(self, lines: list[str]) -> Finding | None:
+        if normal_form := _normal_form(lines, tok, "NFC") or _normal_form(lines, tok, "NFKC"):
+            yield normal_form
+        if (share := self._found_chars[BLOBS] / max(self._chars, 1)) >= _LEAST_SHARE[BLOBS]:
+            fact = f"{share:.1%} of the text is encoded data, such as base64 or hex."
+            advice = "Training leaves it out unless given skip=()."
+            yield Finding(BLOBS, share, self._found[BLOBS], fact, advice)
         counts = Counter(line for line in lines if len(line.strip()) >= _BOILERPLATE_CHARS)
         repeated = {line: seen for line, seen in counts.items() if seen >= _BOILERPLATE_REPEATS}
         share = sum(len(line) * seen for line, seen in repeated.items()) / max(sum(map(len, lines)), 1)
-        if share < _LEAST_SHARE[BOILERPLATE]:
-            return None
-        fact = f"{share:.0%} of the text is lines that repeat word for word."
-        advice = "Remove the repeats: the .problems of tokexp.diagnose list each line."
-        estimated = {line: seen / self._rate for line, seen in repeated.items()}
-        return Finding(BOILERPLATE, share, estimated, fact, advice)
+        if share >= _LEAST_SHARE[BOILERPLATE]:
+            fact = f"{share:.0%} of the text is lines that repeat word for word."
+            advice = "Remove the repeats: the .problems of tokexp.diagnose list each line."
+            estimated = {line: seen / self._rate for line, seen in repeated.items()}
+            yield Finding(BOILERPLATE, share, estimated, fact, advice)
+        if private := self._found[PRIVATE]:
+            fact = f"The text holds e-mail addresses, keys or long numbers ({len(private):,} distinct)."
+            advice = 'Training leaves them out with skip="private", which is the default.'
+            yield Finding(PRIVATE, self._found_chars[PRIVATE] / self._chars, private, fact, advice)
 
 
 def _normal_form(lines: list[str], tok: Tokenizer, form: Literal["NFC", "NFKC"]) -> Finding | None:

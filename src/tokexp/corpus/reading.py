@@ -21,6 +21,7 @@ from tokexp.errors import TokexpError, plural, true_or_false, warn, whole_number
 CorpusLike: TypeAlias = str | os.PathLike[str] | Iterable[object]
 
 _STARTED: weakref.WeakSet[Iterable[object]] = weakref.WeakSet()  # generators that we have read from
+_NOT_ON_DISK = (examples.PREFIX, hub.PREFIX)
 _CHECKED_ITEMS = 20  # how many items of a list show whether it holds file names
 _ONE_SHOT = "A generator or iterator can be read only once: make a new one, or pass a list."
 _NOT_TEXT = (
@@ -97,8 +98,9 @@ def describe(corpus: object) -> str:
     """A short name for messages. It reads nothing and holds no folder's path."""
     source = _unwrapped(corpus)
     if isinstance(source, str | os.PathLike):
-        name = os.fspath(source)
-        return name.partition("datasets/")[2] if hub.is_address(name) else Path(name).name or "a folder"
+        if (name := os.fspath(source)).startswith(hub.PREFIX):
+            return name.partition("datasets/")[2]
+        return Path(name).name or "a folder"
     if isinstance(source, list | tuple) and source and isinstance(source[0], os.PathLike | Corpus):
         return describe(source[0]) + (f" and {len(source) - 1:,} more" if len(source) > 1 else "")
     return (
@@ -111,7 +113,7 @@ def is_on_disk(corpus: object) -> bool:
     source = _unwrapped(corpus)
     if isinstance(source, list | tuple) and source and isinstance(source[0], os.PathLike | Corpus):
         return is_on_disk(source[0])
-    return isinstance(source, str | os.PathLike) and not _is_named_source(os.fspath(source))
+    return isinstance(source, str | os.PathLike) and not os.fspath(source).startswith(_NOT_ON_DISK)
 
 
 def train_test_split(
@@ -143,10 +145,6 @@ def _unwrapped(corpus: object) -> object:
     return _unwrapped(corpus.source) if isinstance(corpus, Corpus) else corpus
 
 
-def _is_named_source(source: str) -> bool:
-    return source.startswith(examples.PREFIX) or hub.is_address(source)
-
-
 def _not_empty(texts: Iterator[str], corpus: CorpusLike, name: str) -> Iterator[str]:
     for text in texts:
         yield text
@@ -175,10 +173,11 @@ def _from_source(corpus: Corpus, name: str) -> Iterable[str]:
         )
         return _read(inner, name)
     if isinstance(source, str | os.PathLike):
-        if not _is_named_source(address := os.fspath(source)):
+        if not (address := os.fspath(source)).startswith(_NOT_ON_DISK):
             return _from_files(source, corpus, name)
         _check_no_file_options(corpus, name)
-        return hub.read(address, corpus.column, name) if hub.is_address(address) else examples.read(address)
+        is_example = address.startswith(examples.PREFIX)
+        return examples.read(address) if is_example else hub.read(address, corpus.column, name)
     # A module that is not loaded has made no objects, so neither pandas nor Counts needs importing.
     if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
         _check_no_file_options(corpus, name)
@@ -187,7 +186,7 @@ def _from_source(corpus: Corpus, name: str) -> Iterable[str]:
     if isinstance(source, Mapping):
         raise TokexpError(
             f"{name} is a {type(source).__name__} with the keys {reprlib.repr(list(source))}. "
-            f"Pass one of its values, such as a data set's ['train']."
+            "Pass one of its values, such as a data set's ['train']."
         )
     is_scalar = getattr(source, "ndim", None) == 0  # np.array(3) claims to be iterable
     if isinstance(source, bytes | bytearray) or not isinstance(source, Iterable) or is_scalar:

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from tokexp.errors import TokexpError
+from tokexp.errors import shape_errors
 
 SIZE = 512
 _HARMLESS_SHARE = 0.1  # separate corpora share the odd heading or stock phrase
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Sketch:
     """The lowest SIZE hashes of a corpus's distinct documents, in order: a uniform sample of them.
 
@@ -35,9 +35,6 @@ class Sketch:
     def __or__(self, other: "Sketch") -> "Sketch":
         return Sketch(tuple(sorted({*self.hashes, *other.hashes})[:SIZE]))
 
-    def __repr__(self) -> str:
-        return f"<Sketch of {len(self.hashes)} documents>"
-
     def overlap(self, other: "Sketch") -> tuple[int, int]:
         """(shared, checked): of `checked` random distinct documents of `other`, `shared` are in this corpus.
 
@@ -53,12 +50,8 @@ class Sketch:
 
     @classmethod
     def from_json(cls, data: str) -> "Sketch":
-        try:
+        with shape_errors("The saved sample of the training corpus is damaged. Save the file again"):
             hashes = np.frombuffer(base64.b64decode(data, validate=True), dtype="<u8")
-        except (TypeError, ValueError):
-            raise TokexpError(
-                "The saved sample of the training corpus is damaged. Save the file again."
-            ) from None
         return cls(tuple(np.unique(hashes)[:SIZE].tolist()))
 
 

@@ -6,9 +6,8 @@ from tokexp.corpus.reading import CorpusLike, describe, documents, is_on_disk
 from tokexp.errors import TokexpError, warn
 
 # Spaces of no width, direction marks and the BOM. The joiners U+200C and U+200D can end a real word.
-_INVISIBLE = (
-    "\u00ad\u061c\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069\ufeff"
-)
+_INVISIBLE = "\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff"
+_VISIBLE_PART = re.compile(rf"[^\s{_INVISIBLE}](.*[^\s{_INVISIBLE}])?", re.DOTALL)
 _QUOTED = re.compile(r"""(?:["“„”«»「]([^"“„”«»「」]+)["“”«»」]|['‘]([^'‘’]+)['’])[,;]?""")
 _LIST_ITEM = re.compile(r"(?:[-*•–]\s)?(.*?),?", re.DOTALL)
 _NUMBER = r"-?\d[\d.,]*"
@@ -39,9 +38,7 @@ def read_words(words: CorpusLike) -> list[str]:
 
 
 def _stripped(text: str) -> str:
-    while text != (stripped := text.strip().strip(_INVISIBLE)):
-        text = stripped
-    return text
+    return found[0] if (found := _VISIBLE_PART.search(text)) else ""
 
 
 def _cleaned(line: str, on_disk: bool) -> str:
