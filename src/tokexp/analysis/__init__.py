@@ -1,1 +1,1 @@
-"""Measurements of tokenizers: audit, diagnose, compare, parity and deployment."""
+"""Measurements of tokenizers: audit, diagnose, budget_curve and compare."""

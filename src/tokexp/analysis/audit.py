@@ -108,11 +108,17 @@ def audit(tok: TokenizerLike, *, model: PreTrainedModel | None = None) -> Audit:
         require_editable(spec, "audit")
     missing = tuple(spec.missing_bytes)
     dead = [_unreachable_finding(spec, index) for index in unreachable(spec)]
-    findings = (*dead, *_absent_tokens(spec), *_id_clashes(spec), *(_byte_finding(spec, b) for b in missing))
+    findings = [*dead, *_absent_tokens(spec), *_id_clashes(spec)]
+    for byte in missing:
+        detail = "harmless: UTF-8 never uses it" if byte in NOT_IN_UTF8 else "text with it may not round-trip"
+        token, text = spec.rules.byte_token(byte), f"\\x{byte:02x}"
+        findings.append(Finding(MISSING_BYTE, None, token, text, None, detail))
     notes = []
     if model is not None:
         weak = undertrained(tok, model)
-        findings += tuple(_weak_finding(spec, index, score) for index, score in weak.items())
+        for index, score in weak.items():
+            detail = f"its row is {score:.0%} as far from an untrained one as a typical row is"
+            findings.append(_finding(spec, UNDERTRAINED, index, detail))
         notes.append(f"The model has hardly trained {len(weak):,} of its rows. tokexp.replace reuses them.")
     if dead and spec.rules.has_merges:
         whole = "appears only as a whole pre-token, through ignore_merges"
@@ -124,20 +130,24 @@ def audit(tok: TokenizerLike, *, model: PreTrainedModel | None = None) -> Audit:
         notes.append("An unreachable token is never emitted. tokexp.prune removes such tokens at no cost.")
     if not spec.rules.needs_every_byte(spec.byte_fallback):
         notes.append("There is no byte fallback: a character outside the vocabulary is lost.")
-    return Audit(spec.name, findings, missing, tuple(notes))
+    return Audit(spec.name, tuple(findings), missing, tuple(notes))
+
+
+def _finding(spec: Spec, problem: str, index: int, detail: str, parts: int | None = None) -> Finding:
+    return Finding(problem, index, spec.tokens[index] or "", spec.token_text(index), parts, detail)
 
 
 def _unreachable_finding(spec: Spec, index: int) -> Finding:
     token, text = spec.tokens[index] or "", spec.token_text(index)
     if not spec.rules.has_merges:
         parts = lookup.best_cuts(lookup.model_of(spec), text)[-1].parts if text else ()
-        return Finding(UNREACHABLE, index, token, text, len(parts), "outscored by " + "|".join(parts))
+        return _finding(spec, UNREACHABLE, index, "outscored by " + "|".join(parts), len(parts))
     parts = reference.parts(spec, token)
     if lacking := [symbol for symbol in token if symbol not in spec.vocab]:
         detail = f"{lacking[0]!r} has no row"
     else:
         detail = "merges stop at " + "|".join(spec.token_text(spec.vocab[part]) for part in parts)
-    return Finding(UNREACHABLE, index, token, text, len(parts), detail)
+    return _finding(spec, UNREACHABLE, index, detail, len(parts))
 
 
 def _absent_tokens(spec: Spec) -> Iterator[Finding]:
@@ -145,8 +155,7 @@ def _absent_tokens(spec: Spec) -> Iterator[Finding]:
     tokens = [spec.tokens[index] or "" for index in np.flatnonzero(spec.ordinary).tolist()]
     longer = [token for token in tokens if len(token.removeprefix(spec.spell(""))) > 1]
     for token, reason in obstacles(spec, longer).items():
-        index, problem = spec.vocab[token], CROSSING if reason == CROSSES else NEVER_APPEARS
-        yield Finding(problem, index, token, spec.token_text(index), None, reason)
+        yield _finding(spec, CROSSING if reason == CROSSES else NEVER_APPEARS, spec.vocab[token], reason)
 
 
 def _id_clashes(spec: Spec) -> Iterator[Finding]:
@@ -161,14 +170,3 @@ def _id_clashes(spec: Spec) -> Iterator[Finding]:
         yield finding(stated, name, f"tokenizers ignores its declared id and gives it {ids[name]}")
     for (name, index), own in misplaced(spec).items():
         yield finding(index, name, f"the post-processor or padding inserts this id, but its id is {own}")
-
-
-def _weak_finding(spec: Spec, index: int, score: float) -> Finding:
-    detail = f"its row is {score:.0%} as far from an untrained one as a typical row is"
-    return Finding(UNDERTRAINED, index, spec.tokens[index] or "", spec.token_text(index), None, detail)
-
-
-def _byte_finding(spec: Spec, byte: int) -> Finding:
-    token = spec.rules.byte_token(byte)
-    detail = "harmless: UTF-8 never uses it" if byte in NOT_IN_UTF8 else "text with it may not round-trip"
-    return Finding(MISSING_BYTE, None, token, f"\\x{byte:02x}", None, detail)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -11,12 +12,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, chunks, describe, documents
+from tokexp.corpus import CorpusLike, chunks, describe, documents
 from tokexp.corpus.sketch import Sketch, training_note
 from tokexp.editing.core.corpora import by_language
 from tokexp.editing.training.history import History, truncated
 from tokexp.encoding.encoder import Encoder
-from tokexp.encoding.unknowns import HARMLESS_SHARE, CharacterCounts, unknown_share
+from tokexp.encoding.unknowns import HARMLESS_SHARE, count_characters, unknown_share
 from tokexp.errors import TokexpError, plural, warn, whole_number
 from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 from tokexp.util.progress import progress
@@ -93,9 +94,8 @@ class BudgetCurve(Report):
 
     def _shown(self) -> pd.DataFrame:
         savings = [interval_text(row, "saving", "{:.1%}") for row in self.table.to_dict("records")]
-        shown = self.table.assign(
-            saving=savings, unknown_share=self.table["unknown_share"].map("{:.1%}".format)
-        )
+        unknown = self.table["unknown_share"].map("{:.1%}".format)
+        shown = self.table.assign(saving=savings, unknown_share=unknown)
         return shown.drop(columns=["saving_low", "saving_high"]).round(1)
 
 
@@ -149,14 +149,12 @@ def budget_curve(
     return BudgetCurve(table, ", ".join(corpora), width, rare_below)
 
 
-def _read(tok: Tokenizer, name: str, corpus: CorpusLike) -> tuple[list[str], dict[str, int]]:
+def _read(tok: Tokenizer, name: str, corpus: CorpusLike) -> tuple[list[str], Counter[str]]:
     """The documents of a held-out text, and how often each character occurs."""
-    texts, characters = list(documents(corpus)), CharacterCounts()
+    texts = list(documents(corpus))
     if note := training_note(tok.recipe, Sketch.of(texts), tok.spec.name, f"this corpus ({name})"):
         warn(note)
-    for chunk in chunks(texts, CHUNK_CHARACTERS):
-        characters.add(chunk)
-    return texts, characters.to_dict()
+    return texts, sum(map(count_characters, chunks(texts)), Counter())
 
 
 def _checked_budgets(budgets: Iterable[int] | None, learned: int) -> list[int]:
@@ -176,7 +174,7 @@ def _checked_budgets(budgets: Iterable[int] | None, learned: int) -> list[int]:
 def _measure(encoder: Encoder, n_ids: int, texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The number of tokens in each text, and how often each id occurs."""
     lengths, uses = [], np.zeros(n_ids, np.int64)
-    for chunk in chunks(texts, CHUNK_CHARACTERS):
+    for chunk in chunks(texts):
         batch = encoder.encode_batch(chunk)
         lengths.append(batch.lengths)
         uses += np.bincount(batch.ids, minlength=len(uses))

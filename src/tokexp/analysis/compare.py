@@ -102,10 +102,8 @@ def compare(
     )
     table["saving_high"] = table["saving_high"].clip(upper=1)
     # No saving is given where the side with fewer tokens loses more of the text.
-    extra_loss = table["unknown_share"] - table.groupby("corpus")["unknown_share"].transform(
-        "first", skipna=False
-    )
-    is_unfair = extra_loss * np.sign(table["saving"]) > unknowns.HARMLESS_SHARE
+    baseline_loss = table.groupby("corpus")["unknown_share"].transform("first", skipna=False)
+    is_unfair = (table["unknown_share"] - baseline_loss) * np.sign(table["saving"]) > unknowns.HARMLESS_SHARE
     table.loc[is_unfair, ["saving", "saving_low", "saving_high", "p_value"]] = np.nan
     notes = tuple(note for corpus in counts for note in _notes(candidates, counts, corpus, reference))
     for note in notes:
@@ -148,19 +146,16 @@ def _count(candidates: Mapping[str, _Candidate], lines: Iterable[str], corpus: s
     usage = {name: _Usage(np.zeros(len(tok), np.int64)) for name, (tok, _) in candidates.items()}
     lengths: list[NDArray[np.int64]] = []
     filled: list[bool] = []
-    characters, n_words, n_runs, sketch = unknowns.CharacterCounts(), 0, 0, Sketch()
+    characters, n_words, n_runs, sketch = Counter[str](), 0, 0, Sketch()
     with progress(corpus, " documents") as bar:
         for chunk in chunks(lines, _CHUNK_CHARS):
             filled += map(bool, chunk)
             if not (texts := list(filter(None, chunk))):
                 continue
-            characters.add(texts)
+            characters.update(unknowns.count_characters(texts))
+            sketch |= Sketch.of(texts)
             runs = words_of(spaced := Counter(" ".join(texts).split()))
-            n_words, n_runs, sketch = (
-                n_words + spaced.total(),
-                n_runs + runs.total(),
-                sketch | Sketch.of(texts),
-            )
+            n_words, n_runs = n_words + spaced.total(), n_runs + runs.total()
             batches = [tok.encode_batch(texts) for tok, _ in candidates.values()]
             lengths.append(np.column_stack([batch.lengths for batch in batches]))
             for (tok, spec), batch, used in zip(candidates.values(), batches, usage.values(), strict=True):
@@ -172,7 +167,7 @@ def _count(candidates: Mapping[str, _Candidate], lines: Iterable[str], corpus: s
     tokens = pd.DataFrame(np.concatenate(lengths), np.flatnonzero(filled), list(candidates))
     if not tokens.iloc[:, 0].any():
         raise TokexpError(f"The baseline makes no token of corpora[{corpus!r}]. Give ordinary text.")
-    return _Counted(len(filled), characters.to_dict(), n_words, n_runs, sketch, usage, tokens)
+    return _Counted(len(filled), characters, n_words, n_runs, sketch, usage, tokens)
 
 
 def _measures(

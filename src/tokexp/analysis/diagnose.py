@@ -2,13 +2,14 @@
 
 import random
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, chunks, describe, documents
+from tokexp.corpus import CorpusLike, chunks, describe, documents
 from tokexp.corpus.quality import CorpusScanner, Finding
 from tokexp.counting.cutter import PreTokenSplitter
 from tokexp.counting.splits import SPLITS, checked_split, recut
@@ -27,7 +28,7 @@ from tokexp.util.report import Report, number_text
 
 _TRIAL_TOKENS = 2_000
 _SAMPLE_CHARS = 4_000_000  # at most, for the trials
-_SLICE_CHARS = 100_000  # longer documents are sampled in slices
+_SLICE_CHARS = 5_000  # a sample of a few long documents would share too many of its words, and overstate
 _UNSPACED = {"Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan"}
 _REASONS = {
     "keep": "which leaves the pre-tokenizer as it is",
@@ -117,12 +118,12 @@ def diagnose(tok: TokenizerLike, corpus: CorpusLike, *, runtime: str | None = No
     tok = load(tok)
     splitters, obstacles = _splitters(tok.spec, runtime)
     uses, floors = np.zeros(len(tok), np.int64), dict.fromkeys(splitters, 0)
-    counted, scanner, words = unknowns.CharacterCounts(), CorpusScanner(), 0
+    characters, scanner, words = Counter[str](), CorpusScanner(), 0
     sample, rate, draw = list[str](), 1.0, random.Random(0).random
-    with progress("Diagnosing", " chunks", chunks(documents(corpus), CHUNK_CHARACTERS)) as stream:
+    with progress("Diagnosing", " chunks", chunks(documents(corpus))) as stream:
         for texts in scanner.watch(stream):
             uses += np.bincount(tok.encode_batch(texts).ids, minlength=len(tok))
-            counted.add(texts)
+            characters.update(unknowns.count_characters(texts))
             words += sum(len(text.split()) for text in texts)
             for split, splitter in splitters.items():
                 floors[split] += len(splitter.pieces(texts).offsets) - 1
@@ -132,7 +133,7 @@ def diagnose(tok: TokenizerLike, corpus: CorpusLike, *, runtime: str | None = No
             sample += [text for text in slices if draw() < rate]
             while sum(map(len, sample)) > _SAMPLE_CHARS:
                 sample, rate = [text for text in sample if draw() < 0.75], rate * 0.75
-    characters, name = counted.to_dict(), describe(corpus)
+    name = describe(corpus)
     if not (tokens := int(uses.sum())):
         raise TokexpError(f"{tok.spec.name} makes no token of {name}. Give a corpus of ordinary text.")
     partial = [index for index in np.flatnonzero(uses).tolist() if _is_partial(tok.spec.token_bytes(index))]

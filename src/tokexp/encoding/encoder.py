@@ -29,12 +29,10 @@ _FIRST_CAPACITY = 1 << 26  # bytes at most; an allocation this large grows witho
 
 
 def _listed(texts: Iterable[str]) -> list[str]:
-    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
-        raise TokexpError(
-            f"texts must be a list of str, not one {type(texts).__name__}. For one, use encode."
-        )
-    if isinstance(texts, Mapping) or hasattr(texts, "columns"):  # iterating would give the names
-        raise TokexpError(f"texts must be a list of str, not a {type(texts).__name__}. Pass one column.")
+    is_table = isinstance(texts, Mapping) or hasattr(texts, "columns")  # iterating would give the names
+    if is_table or isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+        advice = "Pass one column." if is_table else "For one text, use encode."
+        raise TokexpError(f"texts must be a list of str, not a {type(texts).__name__}. {advice}")
     listed = texts if type(texts) is list else list(texts)
     if not all(issubclass(kind, str) for kind in set(map(type, listed))):
         index, value = next(each for each in enumerate(listed) if not isinstance(each[1], str))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokexp.encoding import stages
+from tokexp.encoding.reference import fallback_bytes
 from tokexp.formats import hf_added
 from tokexp.formats.hf_json import LONGEST_WORD
 from tokexp.formats.sentencepiece_to_hf import unigram_scores
@@ -90,10 +91,9 @@ def ids_of(spec: Spec, parts: Sequence[str]) -> list[int]:
     for is_token, run in groupby(parts, known.__contains__):
         if is_token:
             ids += [known[part] for part in run]
-            continue
-        tokens = [spec.rules.byte_token(byte) for byte in spec.spell("".join(run)).encode()]
-        as_bytes = spec.byte_fallback and all(token in spec.vocab for token in tokens)
-        ids += [spec.vocab[token] for token in tokens] if as_bytes else [spec.unk_id or 0]
+        else:
+            as_bytes = fallback_bytes(spec, spec.spell("".join(run)))
+            ids += [spec.vocab[token] for token in as_bytes] or [spec.unk_id or 0]
     return ids
 
 

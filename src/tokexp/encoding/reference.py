@@ -77,8 +77,10 @@ def parts(
     return remaining
 
 
-def byte_names(char: str) -> list[str]:
-    return [f"<0x{byte:02X}>" for byte in char.encode()]
+def fallback_bytes(spec: Spec, text: str) -> list[str]:
+    """The byte tokens that stand in for an unknown text, or none if the tokenizer lacks any of them."""
+    tokens = [f"<0x{byte:02X}>" for byte in text.encode()]
+    return tokens if spec.byte_fallback and all(token in spec.vocab for token in tokens) else []
 
 
 def first_symbols(spec: Spec, piece: str) -> tuple[str, ...]:
@@ -91,8 +93,8 @@ def first_symbols(spec: Spec, piece: str) -> tuple[str, ...]:
         if char in spec.vocab:
             symbols.append(char)
             in_unknown = False
-        elif spec.byte_fallback and all(name in spec.vocab for name in byte_names(char)):
-            symbols += byte_names(char)
+        elif as_bytes := fallback_bytes(spec, char):
+            symbols += as_bytes
         elif spec.unk_id is not None and not (in_unknown and spec.fuse_unk):
             symbols.append(spec.tokens[spec.unk_id] or "")
             in_unknown = True
@@ -108,7 +110,7 @@ def leftover_ids(spec: Spec, symbol: str) -> list[int]:
         return [each for part in parts(spec, symbol, at_least=2) for each in leftover_ids(spec, part)]
     if token is not None and kind in (NORMAL, UNUSED):
         return [token]
-    return [spec.vocab[name] for name in byte_names(symbol)] if spec.byte_fallback else [spec.unk_id]
+    return [spec.vocab[name] for name in fallback_bytes(spec, symbol)] or [spec.unk_id]
 
 
 def final_ids(spec: Spec, symbols: tuple[str, ...]) -> list[int]:

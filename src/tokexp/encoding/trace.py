@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -157,7 +157,7 @@ def _trace_piece(spec: Spec, piece: str) -> PieceTrace:
         symbols, (left, right) = after, shown[at : at + 2]
         shown = (*shown[:at], left + right, *shown[at + 2 :])
         known = tuple(map(spec.vocab.get, symbols))
-        steps.append(TraceStep(at, priority + 0, left, right, left + right, shown, known))
+        steps.append(TraceStep(at, priority + 0, left, right, left + right, shown, known))  # -0.0 + 0 is 0.0
     whole = reference.whole_token(spec, piece)
     ids = reference.final_ids(spec, symbols) if whole is None else [whole]
     tokens = tuple(map(spec.token_bytes, ids))
@@ -174,17 +174,13 @@ def _look_up_piece(spec: Spec, piece: str) -> PieceTrace:
         rounded = float if spec.sentencepiece is None else lambda score: float(np.float32(score))
         cuts = lookup.best_cuts(model, text, rounded)
     ids = tuple(lookup.ids_of(spec, cuts[-1].parts))
-    shown = (
-        TraceCut(
-            tuple(map(str.encode, parts)),
-            None if model.takes_longest else score,
-            tuple(map(model.ids.get, parts)),
-        )
-        for parts, score in cuts
-    )
-    symbols = lookup.symbols_of(spec, text)
-    start, start_ids = tuple(map(str.encode, symbols)), tuple(map(model.ids.get, symbols))
-    return PieceTrace(start, (), ids, tuple(map(spec.token_bytes, ids)), False, tuple(shown), start_ids)
+
+    def shown(parts: Sequence[str], score: float | None = None) -> TraceCut:
+        return TraceCut(tuple(map(str.encode, parts)), score, tuple(map(model.ids.get, parts)))
+
+    start, _, start_ids = shown(lookup.symbols_of(spec, text))
+    steps = tuple(shown(parts, None if model.takes_longest else score) for parts, score in cuts)
+    return PieceTrace(start, (), ids, tuple(map(spec.token_bytes, ids)), False, steps, start_ids)
 
 
 def trace(spec: Spec, encoder: Encoder, text: str) -> Trace:

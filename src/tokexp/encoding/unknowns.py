@@ -1,33 +1,26 @@
 """Text that a tokenizer loses, by turning it into the unknown token or by dropping it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokexp import bytemap
 from tokexp.encoding import stages
-from tokexp.encoding.char_classes import CODE_POINTS
+from tokexp.encoding.reference import fallback_bytes
 from tokexp.spec import Spec
 
 HARMLESS_SHARE = 0.002  # a stray symbol or two cannot decide a comparison
 
 
-class CharacterCounts:
-    """How often each character occurs in the texts added so far."""
-
-    def __init__(self) -> None:
-        self._points = np.zeros(CODE_POINTS, np.int64)
-
-    def add(self, texts: Sequence[str]) -> None:
-        text = "".join(texts)
-        counted = np.bincount(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4"))
-        if counted[0xD800:0xE000].any():
-            bytemap.utf8(text)  # raises, naming the surrogate
-        self._points[: len(counted)] += counted
-
-    def to_dict(self) -> dict[str, int]:
-        return {chr(point): int(self._points[point]) for point in np.flatnonzero(self._points).tolist()}
+def count_characters(texts: Iterable[str]) -> Counter[str]:
+    """`Counter("".join(texts))`, but quick."""
+    text = "".join(texts)
+    counted = np.bincount(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4"))
+    if counted[0xD800:0xE000].any():
+        bytemap.utf8(text)  # raises, naming the surrogate
+    return Counter({chr(point): int(counted[point]) for point in np.flatnonzero(counted).tolist()})
 
 
 def can_lose_text(spec: Spec) -> bool:
@@ -40,10 +33,8 @@ def lost_characters(spec: Spec, characters: Iterable[str]) -> list[str]:
         return []
 
     def is_spelled(char: str) -> bool:
-        as_bytes = spec.byte_fallback and all(
-            spec.rules.byte_token(byte) in spec.vocab for byte in char.encode()
-        )
-        return char.isspace() or as_bytes or all(symbol in spec.vocab for symbol in spec.spell(char))
+        is_known = all(symbol in spec.vocab for symbol in spec.spell(char))
+        return is_known or char.isspace() or bool(fallback_bytes(spec, char))
 
     return [char for char in characters if not all(map(is_spelled, stages.normalize(spec, char)))]
 

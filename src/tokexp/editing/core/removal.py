@@ -1,5 +1,6 @@
 """What `prune` and `replace` share: the text that decides which tokens go, and the decoder they need."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -10,7 +11,7 @@ from tokexp.counting.tally import Tally
 from tokexp.editing.core.corpora import by_language, equal_weights
 from tokexp.encoding import stages
 from tokexp.encoding.scripts import main_scripts
-from tokexp.encoding.unknowns import CharacterCounts
+from tokexp.encoding.unknowns import count_characters
 from tokexp.errors import TokexpError
 from tokexp.formats import hf_rewrites
 from tokexp.spec import SPACE, Spec
@@ -40,15 +41,14 @@ class KeptText:
         return list(zip(counts, equal_weights(self._sizes).values(), strict=True))
 
     def _chunks(self, name: str) -> Iterator[list[str]]:
-        characters = CharacterCounts()
+        characters: Counter[str] = Counter()
         with progress("Counting tokens", " documents", self.streams[name]) as texts:
             for chunk in chunks(texts):
                 self.sketch |= Sketch.of(chunk)
-                characters.add(chunk)
+                characters.update(count_characters(chunk))
                 yield chunk
-        counts = characters.to_dict()
-        self._sizes[name] = sum(counts.values())
-        self.scripts.update(main_scripts(counts))
+        self._sizes[name] = characters.total()
+        self.scripts.update(main_scripts(characters))
 
 
 class PruneInputs(NamedTuple):
