@@ -9,7 +9,7 @@ from support import TRICKY, byte_bpe
 
 import tokexp
 from tokexp import TokexpError, TokexpWarning
-from tokexp.counting.cutter import PreTokenSplitter
+from tokexp.counting.pre_tokens import PreTokenSplitter
 from tokexp.encoding import patterns
 from tokexp.encoding.patterns import SplitRule
 from tokexp.formats import rank_file

@@ -11,7 +11,7 @@ import pandas as pd
 
 from tokexp.corpus import CorpusLike, chunks, describe, documents
 from tokexp.corpus.quality import CorpusScanner, Finding
-from tokexp.counting.cutter import PreTokenSplitter
+from tokexp.counting.pre_tokens import PreTokenSplitter
 from tokexp.counting.splits import SPLITS, checked_split, recut
 from tokexp.editing.core.append import require_editable
 from tokexp.editing.core.notes import LOW_CEILING, MANY_CUTS

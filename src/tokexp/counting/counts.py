@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from tokexp.corpus.files import COUNTS_KEY, holds_counts
 from tokexp.corpus.quality import checked_skip, removed_by
 from tokexp.corpus.sketch import Sketch
-from tokexp.counting.cutter import PreTokenSplitter, fingerprint_of
+from tokexp.counting.pre_tokens import PreTokenSplitter, fingerprint_of
 from tokexp.counting.splits import SPLITS
 from tokexp.counting.tally import Tally, from_arrow, to_arrow
 from tokexp.errors import TokexpError

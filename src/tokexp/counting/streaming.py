@@ -9,7 +9,7 @@ import numpy as np
 from tokexp.corpus import CHUNK_CHARACTERS, CorpusLike, chunks, describe, documents, map_chunks, quality
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.counts import Counts
-from tokexp.counting.cutter import PreTokenSplitter
+from tokexp.counting.pre_tokens import PreTokenSplitter
 from tokexp.counting.splits import checked_split
 from tokexp.counting.tally import Tally, whole_characters
 from tokexp.errors import TokexpError, warn, whole_number

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tokexp.changes import Changes
 from tokexp.corpus import CorpusLike
-from tokexp.counting.cutter import PreTokenSplitter
+from tokexp.counting.pre_tokens import PreTokenSplitter
 from tokexp.counting.splits import checked_split
 from tokexp.editing.algorithms import algorithm_for
 from tokexp.editing.core.learning import Policy

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokexp.changes import Changes
 from tokexp.corpus import CorpusLike
-from tokexp.counting.cutter import PreTokenSplitter
+from tokexp.counting.pre_tokens import PreTokenSplitter
 from tokexp.counting.splits import checked_split
 from tokexp.counting.tally import Tally
 from tokexp.editing.algorithms import Algorithm, algorithm_for

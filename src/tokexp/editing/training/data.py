@@ -10,7 +10,7 @@ from tokexp.corpus import CorpusLike, aligned_documents, chunks, describe, docum
 from tokexp.corpus.quality import PRIVATE, CorpusScanner
 from tokexp.corpus.sketch import Sketch
 from tokexp.counting.counts import Counts, as_counts
-from tokexp.counting.cutter import PreTokenSplitter
+from tokexp.counting.pre_tokens import PreTokenSplitter
 from tokexp.counting.streaming import count_chunks
 from tokexp.counting.tally import Tally
 from tokexp.editing.core.corpora import by_language, equal_weights
