@@ -17,11 +17,9 @@ def every_split(vocab: Mapping[str, int], priorities: Sequence[int]) -> NDArray[
     """
     ids, lengths = np.fromiter(vocab.values(), np.int32), np.fromiter(map(len, vocab), np.int32)
     points = np.frombuffer("".join(vocab).encode("utf-32-le", "surrogatepass"), "<u4")
+    lefts = _beginnings(points, lengths, ids)
     # Read backwards, a token's endings are its beginnings.
-    lefts, rights = (
-        _beginnings(points, lengths, ids),
-        _beginnings(points[::-1], lengths[::-1], ids[::-1])[::-1],
-    )
+    rights = _beginnings(points[::-1], lengths[::-1], ids[::-1])[::-1]
     cuts = np.flatnonzero((lefts[:-1] >= 0) & (rights[1:] >= 0))
     if len(cuts) > MAX_MERGES:
         raise TokexpError(f"This vocabulary implies more than {MAX_MERGES:,} merges, tokexp's limit.")

@@ -15,7 +15,7 @@ from tokexp.tokenizer import Tokenizer
 
 class Algorithm(Protocol):
     def learn(self, start: Start, text: Counted, policy: Policy, n_rows: int, multiple_of: int) -> Growth:
-        """`start` with its `n_rows` best new tokens. Any first few of them work without the others."""
+        """`start` with its `n_rows` best new tokens or, if there are fewer, as many as keep it a multiple."""
 
     def new_draft(self, start: Start, wanted: Iterable[str], as_terms: bool) -> Draft:
         """A draft of `start` that can take any of the tokens `wanted`."""

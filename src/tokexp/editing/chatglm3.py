@@ -1,5 +1,6 @@
 """ChatGLM3's special tokens, prefix, padding and chat format."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
@@ -9,7 +10,8 @@ from tokexp.editing.core.notes import finish_edit
 from tokexp.editing.special import with_named_tokens, with_template
 from tokexp.errors import TokexpError
 from tokexp.formats import hf_config, hf_rewrites, hf_stages
-from tokexp.spec import SPACE, Spec
+from tokexp.formats.hf_stages import FIRST_TEXT, SECOND_TEXT
+from tokexp.spec import SPACE
 from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 
 # ChatGLM3 calls two of them `sop` and `eop`, which transformers would find in "philosophy" and "people".
@@ -58,12 +60,11 @@ def chatglm3(base: TokenizerLike) -> Tokenizer:
         )
     pad = config.get("pad_token") or config.get("unk_token") or eos
     spec, rows = with_named_tokens(base.spec, NAMES)
-    spec = hf_rewrites.with_left_padding(with_template(spec, _input_template(spec, eos)))
-    spec = replace(
-        spec,
-        config={**spec.config, "pad_token": pad, "padding_side": "left"},
-        presets={**spec.presets, chat.PRESET: "chatglm3"},
-    )
+    ids = {token.content: token.id for token in spec.added if token.content in (*chat.GLM_PREFIX, eos)}
+    inputs = hf_stages.pair_template([*chat.GLM_PREFIX, FIRST_TEXT], [SECOND_TEXT, eos], ids)
+    spec = hf_rewrites.with_left_padding(with_template(spec, inputs))
+    spec = replace(spec, config={**spec.config, "pad_token": pad, "padding_side": "left"})
+    spec = replace(spec, presets={**spec.presets, chat.PRESET: "chatglm3"})
     template, misses = _closest_template(Tokenizer(spec))
     spec = replace(spec, config={**spec.config, "chat_template": template})
     note = f"Inputs start with [gMASK]<sop>, are padded on the left with {pad}, and chats are ChatGLM3's."
@@ -75,14 +76,6 @@ def chatglm3(base: TokenizerLike) -> Tokenizer:
     return finish_edit(base, spec, Changes("chatglm3", rows, (note,)), warnings)
 
 
-def _input_template(spec: Spec, eos: str) -> hf_stages.Stage:
-    """`[gMASK] <sop> $A` for one text and `[gMASK] <sop> $A $B </s>` for two."""
-    ids = {token.content: token.id for token in spec.added if token.content in (*chat.GLM_PREFIX, eos)}
-    return hf_stages.pair_template(
-        [*chat.GLM_PREFIX, hf_stages.FIRST_TEXT], [hf_stages.SECOND_TEXT, eos], ids
-    )
-
-
 def _closest_template(tok: Tokenizer) -> tuple[str, list[str]]:
     """The chat template whose gaps best stand in for the dummy prefixes, and the probes that it misses."""
 
@@ -90,19 +83,14 @@ def _closest_template(tok: Tokenizer) -> tuple[str, list[str]]:
         bare = not text or gap == "none" or (gap == "metaspace" and text[0] in f" {SPACE}")
         return text if bare else f" {text}"
 
-    def is_exact(gaps: tuple[str, ...], metadata: str, content: str) -> bool:
-        turn = "".join(map(spaced, gaps, (f"{metadata}\n", content)))
-        rendered = tok.encode(f"[gMASK]<sop><|user|>{turn}<|assistant|>", allow_special=True)
-        return rendered == tok.encode_chat([{"role": "user", "metadata": metadata, "content": content}])
+    def missed(gaps: tuple[str, ...]) -> Iterator[str]:
+        for metadata, content in product(("", " a"), _PROBES):
+            turn = "".join(map(spaced, gaps, (f"{metadata}\n", content)))
+            rendered = tok.encode(f"[gMASK]<sop><|user|>{turn}<|assistant|>", allow_special=True)
+            if rendered != tok.encode_chat([{"role": "user", "metadata": metadata, "content": content}]):
+                yield content
 
-    misses = {
-        gaps: [
-            content
-            for metadata, content in product(("", " a"), _PROBES)
-            if not is_exact(gaps, metadata, content)
-        ]
-        for gaps in product(_GAPS, repeat=2)
-    }
+    misses = {gaps: list(missed(gaps)) for gaps in product(_GAPS, repeat=2)}
     best, template = min(misses, key=lambda gaps: len(misses[gaps])), _TEMPLATE
     for name, gap in zip(("header", "content"), best, strict=True):
         template = template.replace(f"{name.upper()}_GAP", _GAPS[gap].replace("TEXT", name))

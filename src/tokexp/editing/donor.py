@@ -90,9 +90,8 @@ def train_donor(
     warning = f"The corpus gave only {count:,} of the {n_tokens:,} pieces. More text would give more."
     arguments = {"corpus": describe(corpus), "n_tokens": n_tokens, "model_type": model_type, "seed": seed}
     arguments |= {"skip": list(skip), "trained_on": sketch.to_json()}
-    return finish_edit(
-        trained, spec, Changes("train_donor"), [warning] * (count < n_tokens), None, **arguments
-    )
+    warnings = [warning] if count < n_tokens else []
+    return finish_edit(trained, spec, Changes("train_donor"), warnings, None, **arguments)
 
 
 def _rare_pieces(spec: Spec, sentences: list[str]) -> list[int]:
@@ -100,9 +99,7 @@ def _rare_pieces(spec: Spec, sentences: list[str]) -> list[int]:
     ids = {spec.token_text(index): index for index in np.flatnonzero(spec.ordinary).tolist()}
     words = Counter(f" {word}" for sentence in sentences for word in sentence.split(" "))
     lattice = Lattice(Model(ids, dict.fromkeys(ids, 0.0), 0.0, True, 0), words)
-    return [
-        ids[text] for text, seen in zip(lattice.texts, lattice.seen, strict=True) if seen < PRIVATE_FREQUENCY
-    ]
+    return [ids[lattice.texts[token]] for token in np.flatnonzero(lattice.seen < PRIVATE_FREQUENCY)]
 
 
 def _sample(corpus: CorpusLike, seed: int, skip: tuple[str, ...]) -> tuple[list[str], Sketch]:

@@ -1,7 +1,6 @@
 """Teaching a tokenizer a corpus by continuing its training, and smaller vocabularies from the same run."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 from tokexp.changes import Changes
 from tokexp.corpus import CorpusLike
@@ -44,7 +43,7 @@ def extend(
     - `base`: a Tokenizer, or anything that `load` takes, such as a Hub id or a folder.
     - `corpus`: a path, a glob, a `Corpus`, a list of `str`, an example such as "example:hi", or `Counts`.
       A dict of those, such as `{"hi": ..., "ta": ...}`, teaches several languages, which count equally.
-    - `n_tokens`: how many ids to add. If the corpus gives fewer, a warning says so.
+    - `n_tokens`: how many ids to add. A warning says so if the number that is added differs.
     - `split`: "keep" leaves the pre-tokenizer alone, "marks" keeps combining marks with their letters, and
       "phrases" also lets tokens join words. The last two change the regex of a byte-level tokenizer.
     - `protect`: a corpus whose ids stay as they are. If they cannot, that is an error.
@@ -64,12 +63,11 @@ def extend(
     n_tokens, multiple_of = whole_number("n_tokens", n_tokens), whole_number("multiple_of", multiple_of)
     split, base = checked_split(split, runtime), load(base)
     algorithm = algorithm_for(base.spec, "extend")
-    policy = Policy.checked(min_frequency, max_length, scripts, exclude, mixed_fragments, max_digits, skip)
+    policy = Policy(min_frequency, max_length, scripts, exclude, mixed_fragments, max_digits, skip)
     protected = read_protected(base, protect)
     data = read_corpora(PreTokenSplitter(base.spec, split, runtime), policy, corpus, parallel)
-    done = run(
-        algorithm, base, data, protected, n_tokens + -(len(base) + n_tokens) % multiple_of, multiple_of
-    )
+    padding = -(len(base) + n_tokens) % multiple_of
+    done = run(algorithm, base, data, protected, n_tokens + padding, multiple_of)
 
     notes, size = [*done.history.lasting_notes, *done.notes], len(done.grown)
     if size % multiple_of:
@@ -102,7 +100,7 @@ def with_budget(tok: TokenizerLike, n_tokens: int) -> Tokenizer:
         )
     head, spec = history.head(n_tokens), truncated(tok.spec, history, n_tokens)
     new_id: dict[int | None, int] = {old: new for new, old in enumerate(head.ids())}
-    kept = {result for _, _, result, _ in head.steps}
+    kept = set(head.results)
     steps = [[*(new_id.get(index, NO_PART) for index in ids), seen] for *ids, seen in head.steps]
     rows = tuple(row._replace(id=new_id[row.id]) for row in tok.changes.rows if row.id in kept)
     notes = [f"These are the best {n_tokens:,} of a run of {history.learned:,} tokens."]
@@ -114,9 +112,6 @@ def with_budget(tok: TokenizerLike, n_tokens: int) -> Tokenizer:
         )
         warn(notes[-1])
     notes += [*privacy_warning(rows), *history.lasting_notes]
-    changes = replace(
-        tok.changes, rows=rows, notes=tuple(notes), details=head._replace(steps=steps)._asdict()
-    )
-    return Tokenizer(
-        spec, changes, (*tok.recipe[:-1], *({**step, "budget": n_tokens} for step in tok.recipe[-1:]))
-    )
+    recipe = (*tok.recipe[:-1], *({**step, "budget": n_tokens} for step in tok.recipe[-1:]))
+    details = head._replace(steps=steps)._asdict()
+    return Tokenizer(spec, Changes("extend", rows, tuple(notes), details=details), recipe)

@@ -55,24 +55,20 @@ def graft(
     """
     n_tokens, repair = whole_number("n_tokens", n_tokens), true_or_false("repair", repair)
     split, base, donor = checked_split(split, runtime), load(base), load(donor)
-    algorithm, named = (
-        algorithm_for(base.spec, "graft"),
-        None if scripts is None else checked_scripts(scripts),
-    )
+    algorithm = algorithm_for(base.spec, "graft")
+    named = None if scripts is None else checked_scripts(scripts)
     if donor.spec.rules.has_merges:
         require_editable(donor.spec, "graft")
     spelled, unspelled = respell(donor.spec, base.spec)
-    data = {
-        token: base.spec.rules.unspell(token) for token in spelled.values() if token not in base.spec.vocab
-    }
-    lacking = {token: each.decode(errors="ignore") for token, each in data.items()}
+    unspell, vocab = base.spec.rules.unspell, base.spec.vocab
+    lacking = {each: unspell(each).decode(errors="ignore") for each in spelled.values() if each not in vocab}
     characters = Counter("".join(lacking.values()))
     target = Target.of([characters], named)
     foreign = {letter for letter, script in scripts_of(characters).items() if named and script not in named}
     refused = {
         token: OTHER_SCRIPT
         for token, text in lacking.items()
-        if (target.keeps_ascii and data[token].isascii()) or not foreign.isdisjoint(text)
+        if (target.keeps_ascii and unspell(token).isascii()) or not foreign.isdisjoint(text)
     }
 
     # Joining the words of a script for which the donor has no phrase would only cost tokens.
@@ -97,16 +93,12 @@ def graft(
             "this base. Use a larger donor; .changes says why each of its tokens was skipped."
         )
     if split == "keep" and (best := list(lacking)[:n_tokens]):
-        lost = sum(
-            refused.get(token) == CROSSES and bool(matching(r"\p{M}", lacking[token])) for token in best
-        )
-        warnings += marks_warning(base.spec, runtime, lost / len(best))
+        lost = [each for each in best if refused.get(each) == CROSSES and matching(r"\p{M}", lacking[each])]
+        warnings += marks_warning(base.spec, runtime, len(lost) / len(best))
     if split == "phrases" and not joined:
         warnings.append('The donor has no new token that joins words, so split="phrases" acted as "marks".')
     if not repair and spec.rules.has_merges:
-        notes.append(
-            "Without repair, new tokens may be unreachable: audit lists them, and repair fixes them."
-        )
+        notes.append("New tokens may be unreachable: audit lists them, and repair fixes them.")
     rows = (
         *start.repairs,
         *draft.added(spec, _how_built(draft, lacking, donor_merges)),
@@ -152,11 +144,7 @@ def _build(draft: Draft, tokens: list[str], n_tokens: int) -> dict[str, str]:
 def _how_built(draft: Draft, from_donor: Mapping[str, str], donor_merges: Merges) -> dict[str, str]:
     known = set(donor_merges)
     how = {"".join(pair): "the donor's merge" if pair in known else "a new merge" for pair in draft.merges}
-    return {
-        token: f"donor token, with {how.get(token, 'no merge')}"
-        for token in draft.rows
-        if token in from_donor
-    }
+    return {row: f"donor token, with {how.get(row, 'no merge')}" for row in draft.rows if row in from_donor}
 
 
 def _skipped(

@@ -1,7 +1,6 @@
 """Removing the tokens that a corpus needs least."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from tokexp.changes import Changes
 from tokexp.corpus import CorpusLike
@@ -35,9 +34,7 @@ def prune(
     `.changes.id_map` maps the old id of each kept token to its new.
     """
     if (n_tokens is None) == (size is None):
-        raise TokexpError(
-            "prune needs either n_tokens, how many tokens to remove, or size, how many to keep."
-        )
+        raise TokexpError("prune needs either n_tokens, the number to remove, or size, the number to keep.")
     base = load(base)
     wanted = whole_number("n_tokens", n_tokens) if size is None else len(base) - whole_number("size", size)
     if wanted < 0:
@@ -49,25 +46,20 @@ def prune(
         raise TokexpError(_too_many(base.spec, len(costs), n_tokens))
     spec, id_map = without(decodable, costs)
 
-    rows = tuple(
-        removal_row("removed", base.spec, index, cost, "the corpus") for index, cost in costs.items()
-    )
-    lost = _newly_unknown(base.spec, spec, (row.text for row in rows))
-    scripts = [
-        name for name, _ in Counter(scripts_of(lost).values()).most_common() if name not in text.scripts
-    ]
+    rows = tuple(removal_row("removed", base.spec, *each, "the corpus") for each in costs.items())
+    missing = lost_characters(spec, sorted({char for row in rows for char in row.text}))
+    lost = sorted({*missing} - {*lost_characters(base.spec, missing)})
+    by_size = Counter(scripts_of(lost).values()).most_common()
+    scripts = [name for name, _ in by_size if name not in text.scripts]
     growth = sum(costs.values()) / max(1, total)
     notes = [
-        f"The corpus grows by about {growth:.2%}. Text unlike it, such as "
-        "another language, may grow by far more.",
+        f"The corpus grows by about {growth:.2%}. Another language or domain may grow by far more.",
         "Ids have changed: resize_embeddings moves a model's rows to match.",
         *[NEW_DECODER] * (decodable is not base.spec),
     ]
     if lost:
         named = f" These scripts can no longer be spelled: {', '.join(scripts)}." if scripts else ""
-        notes.append(
-            f"The result has no token for {plural(len(lost), 'character')} that the corpus lacks.{named}"
-        )
+        notes.append(f"No token is left for {plural(len(lost), 'character')} that the corpus lacks.{named}")
     warnings = []
     if size is None and growth > _MUCH_GROWTH and _is_mostly_characters(spec):
         warnings.append(
@@ -76,10 +68,8 @@ def prune(
         )
     changes = Changes("prune", rows, tuple(notes), id_map, {"lost_scripts": scripts} if lost else {})
     asked = {"n_tokens": wanted} if size is None else {"size": len(spec.tokens)}
-    sketch = text.sketch.to_json()
-    return finish_edit(
-        base, spec, changes, warnings, None, corpus=text.description, **asked, trained_on=sketch
-    )
+    arguments = {"corpus": text.description, **asked, "trained_on": text.sketch.to_json()}
+    return finish_edit(base, spec, changes, warnings, None, **arguments)
 
 
 def _too_many(spec: Spec, removable: int, n_tokens: int | None) -> str:
@@ -101,8 +91,3 @@ def _too_many(spec: Spec, removable: int, n_tokens: int | None) -> str:
 def _is_mostly_characters(spec: Spec) -> bool:
     singles = sum(len(spec.token_text(index).strip()) == 1 for index in spec.vocab.values())
     return can_lose_text(spec) and not spec.rules.byte_level and 2 * singles > len(spec.tokens)
-
-
-def _newly_unknown(base: Spec, new: Spec, removed: Iterable[str]) -> list[str]:
-    lost = lost_characters(new, sorted(set("".join(removed))))
-    return sorted({*lost} - {*lost_characters(base, lost)})

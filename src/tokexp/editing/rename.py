@@ -4,15 +4,14 @@ import re
 import reprlib
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from tokexp import chat
 from tokexp.changes import Change, Changes
 from tokexp.editing.core.notes import finish_edit
-from tokexp.editing.special import check_new_names, name_warnings
+from tokexp.editing.special import check_new_names, name_warnings, with_promoted
 from tokexp.errors import TokexpError
 from tokexp.formats import hf_config, hf_rewrites
-from tokexp.spec import RESERVED_NAME, USER_DEFINED, AddedToken, Spec
+from tokexp.spec import RESERVED_NAME, USER_DEFINED, Spec
 from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 
 _EXAMPLE = "{'<|reserved_special_token_0|>': '<dose>'}"
@@ -35,13 +34,11 @@ def rename_special_tokens(base: TokenizerLike, names: Mapping[str, str]) -> Toke
     check_new_names(base.spec, list(names.values()), freed=names)
     if len(set(names.values())) < len(names):
         raise TokexpError(f"names gives two tokens one name: {reprlib.repr(names)}. Give each its own.")
-    spec = _with_placeholders_special(base.spec, ids)
+    spec = with_promoted(base.spec, {old: index for old, index in ids.items() if base.spec.ordinary[index]})
     # A class's default tokens, such as GPT-2's eos_token, are in no file until they are spelled out.
-    roles = {
-        key: name for key, name in hf_config.settings(spec).items() if isinstance(name, str) and name in names
-    }
+    roles = {key: it for key, it in hf_config.settings(spec).items() if isinstance(it, str) and it in names}
     spec = hf_rewrites.renamed(replace(spec, config={**roles, **spec.config}), names)
-    spec = replace(spec, config=_with_templates_renamed(spec.config, base.spec, names))
+    spec = _with_templates_renamed(spec, base.spec, names)
     _check_chats(base, Tokenizer(spec), names)
     rows = tuple(Change("renamed", new, new, ids[old], f"it was {old}") for old, new in names.items())
     warnings = name_warnings(spec, list(names.values()))
@@ -61,14 +58,7 @@ def _renamable_id(base: Tokenizer, name: str) -> int:
     return index
 
 
-def _with_placeholders_special(spec: Spec, ids: Mapping[str, int]) -> Spec:
-    promoted = [AddedToken(index, name, in_vocab=True) for name, index in ids.items() if spec.ordinary[index]]
-    return replace(spec, added=tuple(sorted((*spec.added, *promoted), key=lambda token: token.id)))
-
-
-def _with_templates_renamed(
-    config: Mapping[str, Any], base: Spec, names: Mapping[str, str]
-) -> dict[str, Any]:
+def _with_templates_renamed(spec: Spec, base: Spec, names: Mapping[str, str]) -> Spec:
     # Longer names go first, so that one which only contains a renamed name is left alone.
     holders = {token.content for token in base.added if any(old in token.content for old in names)}
     finder = re.compile("|".join(map(re.escape, sorted({*holders, *names}, key=len, reverse=True))))
@@ -82,11 +72,12 @@ def _with_templates_renamed(
             )
         return name
 
-    templates = config.get("chat_template")
+    templates = spec.config.get("chat_template")
     if isinstance(templates, dict):
-        renamed = {key: finder.sub(new_name, text) for key, text in templates.items()}
-        return {**config, "chat_template": renamed}
-    return {**config, "chat_template": finder.sub(new_name, templates)} if templates else dict(config)
+        templates = {key: finder.sub(new_name, text) for key, text in templates.items()}
+    elif templates:
+        templates = finder.sub(new_name, templates)
+    return replace(spec, config={**spec.config, "chat_template": templates}) if templates else spec
 
 
 def _check_chats(base: Tokenizer, new: Tokenizer, names: Mapping[str, str]) -> None:

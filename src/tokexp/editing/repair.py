@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 
 from tokexp.changes import Changes
-from tokexp.editing.core.append import require_merges
+from tokexp.editing.core.append import require_editable
 from tokexp.editing.core.draft import Draft, build_unreachable
 from tokexp.editing.core.notes import finish_edit
 from tokexp.editing.core.renumber import misplaced, with_ids_fixed
 from tokexp.encoding.reachability import unreachable
 from tokexp.encoding.reference import merge_by
-from tokexp.errors import plural
+from tokexp.errors import TokexpError, plural
 from tokexp.formats.hf_added import CLASHING_IDS
 from tokexp.spec import Spec
 from tokexp.tokenizer import Tokenizer, TokenizerLike, load
@@ -29,7 +29,12 @@ def repair(tok: TokenizerLike) -> Tokenizer:
     """
     base = load(tok)
     spec = base.spec
-    require_merges(spec, "repair")
+    if not spec.rules.has_merges:
+        raise TokexpError(
+            f"repair needs a BPE tokenizer, but {spec.name} is a {spec.rules.label} model, which has no "
+            "merges to repair. tokexp.prune removes the tokens that are never used."
+        )
+    require_editable(spec, "repair")
     draft = Draft(spec)
     outcomes = build_unreachable(draft)
     fixed = with_ids_fixed(draft.finish())
@@ -37,9 +42,8 @@ def repair(tok: TokenizerLike) -> Tokenizer:
     added = f"Added {plural(len(draft.merges), 'merge')} and {plural(len(draft.rows), 'row')}; no id moved."
     failed = sum(row.action == "skipped" for row in outcomes)
     warning = f"{plural(failed, 'token')} cannot be repaired; .changes.table gives the reasons."
-    return finish_edit(
-        base, fixed, Changes("repair", rows, (added, *_id_notes(spec))), [warning] * (failed > 0)
-    )
+    changes = Changes("repair", rows, (added, *_id_notes(spec)))
+    return finish_edit(base, fixed, changes, [warning] if failed else [])
 
 
 def _id_notes(spec: Spec) -> Iterator[str]:
@@ -68,7 +72,6 @@ def repair_steps(token: str, merges: Merges) -> Iterator[tuple[str, ...]]:
 def two_piece_pass(tok: TokenizerLike) -> Tokenizer:
     """The usual shortcut, to compare `repair` with: a merge for each token that ends in two parts."""
     base = load(tok)
-    require_merges(base.spec, "two_piece_pass")
     draft = Draft(base.spec)
     for parts in [draft.parts(base.id_to_token(index)) for index in unreachable(base.spec)]:
         if len(parts) == 2 and all(part in draft.ids for part in parts):

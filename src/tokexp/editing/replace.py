@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 _HARMED_SHARE = 0.1  # of a script's tokens
 _FEWEST_TOKENS = 5  # a script with fewer had no real support to lose
 _SCRIPTS_NAMED = 5
+_ALL_NEEDED = (
+    "the rest of the vocabulary is bytes, single characters, special or protected tokens, or what those are "
+    "built from. tokexp.extend adds rows instead."
+)
 
 
 def replace(
@@ -67,7 +71,7 @@ def replace(
     n_tokens = whole_number("n_tokens", n_tokens)
     split, base = checked_split(split, runtime), load(base)
     algorithm, decodable = algorithm_for(base.spec, "replace"), with_decoder(base.spec, "replace")
-    policy = Policy.checked(min_frequency, max_length, scripts, exclude, mixed_fragments, max_digits, skip)
+    policy = Policy(min_frequency, max_length, scripts, exclude, mixed_fragments, max_digits, skip)
     kept, protected = KeptText(keep, "keep"), read_protected(base, protect)
     untrained = {} if model is None else undertrained(base, model)
     data = read_corpora(PreTokenSplitter(base.spec, split, runtime), policy, corpus, parallel)
@@ -97,22 +101,16 @@ def replace(
             f"{len(untrained.keys() & retired):,} of the {len(untrained):,} tokens that the model has hardly "
             "trained are retired. Any others are single symbols, or parts of tokens that stay."
         )
-    return finish_edit(
-        base,
-        spec,
-        Changes("replace", tuple(rows), tuple(notes), details=done.details),
-        [
-            *_shortfall(data, n_tokens, len(costs), len(retired)),
-            *done.warnings,
-            *_harmed_scripts(base.spec, retired),
-        ],
-        protect,
-        **data.arguments(),
-        n_tokens=n_tokens,
-        keep=kept.description,
-        model=None if model is None else type(model).__name__,
-        trained_on=[data.sketch.to_json(), kept.sketch.to_json()],
-    )
+    warnings = []
+    if len(retired) < n_tokens:
+        reason = data.shortfall_reason if len(retired) < len(costs) else _ALL_NEEDED
+        warnings.append(f"Only {len(retired):,} of the {n_tokens:,} tokens could be replaced: {reason}")
+    warnings += [*done.warnings, *_harmed_scripts(base.spec, retired)]
+    arguments = data.arguments() | {"n_tokens": n_tokens, "keep": kept.description}
+    arguments["model"] = None if model is None else type(model).__name__
+    arguments["trained_on"] = [data.sketch.to_json(), kept.sketch.to_json()]
+    changes = Changes("replace", tuple(rows), tuple(notes), details=done.details)
+    return finish_edit(base, spec, changes, warnings, protect, **arguments)
 
 
 def _exchange(
@@ -134,17 +132,6 @@ def _exchange(
                 "keep its old tokens, and replace must take them from n_tokens. Raise it well above that."
             )
         retired = retired[: done.history.learned]
-
-
-def _shortfall(data: TrainingData, n_tokens: int, removable: int, replaced: int) -> Iterator[str]:
-    only = f"Only {replaced:,} of the {n_tokens:,} tokens could be replaced"
-    if replaced < removable:
-        yield f"{only}: {data.shortfall_reason()}"
-    elif replaced < n_tokens:
-        yield (
-            f"{only}. The rest of the vocabulary is bytes, single characters, special or protected tokens, "
-            "or what those are built from. tokexp.extend adds rows instead."
-        )
 
 
 def _harmed_scripts(base: Spec, retired: Collection[int]) -> Iterator[str]:

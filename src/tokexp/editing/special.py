@@ -9,12 +9,13 @@ from typing import Any
 
 from tokexp import bytemap
 from tokexp.changes import Change, Changes
+from tokexp.editing.core.append import check_room
 from tokexp.editing.core.notes import LAST_BEFORE_TIMESTAMPS, finish_edit
-from tokexp.errors import TokexpError, plural, true_or_false, whole_number
+from tokexp.errors import TokexpError, by_name, plural, true_or_false, whole_number
 from tokexp.formats import hf_config, hf_rewrites, hf_stages
 from tokexp.formats.hf_stages import Stage
 from tokexp.formats.sentencepiece_model import with_control_rows
-from tokexp.spec import MAX_IDS, MAX_TOKEN_CHARS, AddedToken, Spec
+from tokexp.spec import MAX_TOKEN_CHARS, AddedToken, Spec
 from tokexp.tokenizer import Tokenizer, TokenizerLike, load
 
 _MEMBER = re.compile(r"<([^\s<>]+)_(0|[1-9][0-9]*)>")
@@ -39,14 +40,12 @@ def add_special_tokens(
     listed, roles = _names_and_roles(names)
     if roles and not special:
         raise TokexpError(f"A {next(iter(roles))} must be special. With special=False, give names as a list.")
-    spec, rows = (
-        with_named_tokens(base.spec, listed, roles.values()) if special else _with_tags(base.spec, listed)
-    )
+    spec = base.spec
+    spec, rows = with_named_tokens(spec, listed, roles.values()) if special else _with_tags(spec, listed)
     spec = hf_rewrites.with_roles(spec, roles, hf_config.settings(spec)) if roles else spec
     warnings = name_warnings(spec, [row.token for row in rows if row.action == "added"])
-    arguments = {"names": [row.token for row in rows], "special": special} | (
-        {"roles": roles} if roles else {}
-    )
+    arguments: dict[str, object] = {"names": [row.token for row in rows], "special": special}
+    arguments |= {"roles": roles} if roles else {}
     return finish_edit(base, spec, Changes("add_special_tokens", rows), warnings, None, **arguments)
 
 
@@ -56,10 +55,7 @@ def _with_tags(spec: Spec, names: Sequence[str]) -> tuple[Spec, tuple[Change, ..
     names, added = list(dict.fromkeys(map(str, names))), {token.content: token.id for token in spec.added}
     known = {name: spec.vocab[name] for name in names if name in spec.vocab and not spec.rules.misreads(name)}
     tag = AddedToken(0, "", special=False, normalized=spec.sentencepiece is None)
-    promoted = [
-        replace(tag, id=known[name], content=name, in_vocab=True) for name in known if name not in added
-    ]
-    spec = replace(spec, added=tuple(sorted((*spec.added, *promoted), key=lambda token: token.id)))
+    spec = with_promoted(spec, {name: known[name] for name in known if name not in added}, tag)
     known |= {name: added[name] for name in names if name in added}
     spec, rows = _appended(spec, [name for name in names if name not in known], "tag", tag)
     return spec, (*rows, *(Change("skipped", name, name, known[name], "a token already") for name in known))
@@ -116,7 +112,7 @@ def add_id_families(base: TokenizerLike, families: Mapping[str, int]) -> Tokeniz
                 )
             notes.append(f"{spec.name} already had {_extent(family, present[family])}. They keep their ids.")
         elif size:
-            _check_room(spec, size)
+            check_room(spec, size)
             names = [f"<{family}_{number}>" for number in reversed(range(size))]
             spec, added = _appended(spec, names, f"family {family}")
             rows += added
@@ -163,13 +159,8 @@ def with_named_tokens(
     special = {token.content: token.id for token in spec.added if token.special}
     new = [name for name in names if name not in special]
     spec, added = _appended(spec, new, "special token")
-    kept = [
-        Change("skipped", name, name, special[name], "already special") for name in names if name in special
-    ]
-    listed = [
-        *spec.config.get("additional_special_tokens", ()),
-        *(name for name in new if name not in unlisted),
-    ]
+    kept = [Change("skipped", it, it, special[it], "already special") for it in names if it in special]
+    listed = [*spec.config.get("additional_special_tokens", ()), *(it for it in new if it not in unlisted)]
     # Whisper's class takes the id after the last of this list for its first timestamp.
     listed.sort(key=lambda name: name == LAST_BEFORE_TIMESTAMPS)
     return replace(spec, config={**spec.config, "additional_special_tokens": listed}), (*added, *kept)
@@ -181,11 +172,17 @@ def with_template(spec: Spec, template: Stage) -> Spec:
     return replace(hf_rewrites.with_stages(spec, post_processor=template), config=config)
 
 
+def with_promoted(spec: Spec, ids: Mapping[str, int], like: AddedToken = _SPECIAL) -> Spec:
+    """`spec` with these tokens of its vocabulary as added tokens too. They get the flags of `like`."""
+    promoted = (replace(like, id=index, content=name, in_vocab=True) for name, index in ids.items())
+    return replace(spec, added=tuple(sorted((*spec.added, *promoted), key=lambda token: token.id)))
+
+
 def _appended(
     spec: Spec, names: Sequence[str], reason: str, like: AddedToken = _SPECIAL
 ) -> tuple[Spec, list[Change]]:
     """`spec` with these added tokens after its last id. They get the flags of `like`."""
-    _check_room(spec, len(names))
+    check_room(spec, len(names))
     check_new_names(spec, names)
     added = [replace(like, id=index, content=name) for index, name in enumerate(names, len(spec.tokens))]
     grown = with_control_rows(replace(spec, tokens=(*spec.tokens, *names), added=(*spec.added, *added)))
@@ -217,13 +214,6 @@ def check_new_names(spec: Spec, names: Sequence[str], freed: Iterable[str] = ())
             )
 
 
-def _check_room(spec: Spec, count: int) -> None:
-    if len(spec.tokens) + count > MAX_IDS:
-        raise TokexpError(
-            f"{count:,} more tokens would take {spec.name} past tokexp's limit of {MAX_IDS:,} ids. Add fewer."
-        )
-
-
 def name_warnings(spec: Spec, names: Sequence[str]) -> Iterator[str]:
     """What Hugging Face's libraries will do to some names."""
     if words := [name for name in names if name.isalpha()]:
@@ -238,18 +228,15 @@ def name_warnings(spec: Spec, names: Sequence[str]) -> Iterator[str]:
         )
 
 
-def _checked_sizes(families: object) -> dict[str, int]:
-    if not isinstance(families, Mapping) or not families:
-        raise TokexpError(f"families must be a dict such as {{'user_id': 50}}, not {reprlib.repr(families)}.")
+def _checked_sizes(families: Mapping[str, int]) -> dict[str, int]:
+    sizes = by_name("families", families, "{'user_id': 50}")
     for family in families:
         if not isinstance(family, str) or not re.fullmatch(r"[^\s<>\0]{1,200}", family):
             raise TokexpError(
                 f"{reprlib.repr(family)} cannot name a family. Use up to 200 characters without spaces or "
                 "angle brackets, such as 'user_id'."
             )
-    return {
-        str(name): whole_number(f"The size of {name!r}", size, minimum=0) for name, size in families.items()
-    }
+    return {name: whole_number(f"The size of {name!r}", size, minimum=0) for name, size in sizes.items()}
 
 
 def _numbers(spec: Spec) -> dict[str, list[int]]:

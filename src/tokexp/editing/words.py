@@ -46,9 +46,7 @@ def add_words(
     marked = Target(_scripts(term for term in terms if matching(r"\p{M}", term)))
     joined = _scripts(term for term in terms if " " in term)
     start = starting_point(base, split, runtime, read_protected(base, protect), marked, joined)
-    dropped = [
-        term for term in terms if term.isspace() and term not in base.decode(base.encode(_within(term)))
-    ]
+    dropped = [it for it in terms if it.isspace() and it not in base.decode(base.encode(_LEAD + it + _LEAD))]
     forms = {term: _forms(start.tok, term, split == "phrases") for term in terms if term not in dropped}
     wanted = dict.fromkeys(token for each in forms.values() for form in each for token in form)
     # These are one token without any merge, unless they stand inside a phrase.
@@ -87,19 +85,14 @@ def add_words(
         )
     changes = Changes("add_words", (*map(outcomes.__getitem__, terms), *start.repairs, *added), tuple(notes))
     options = {"split": split, "runtime": runtime} if split != "keep" or runtime else {}
-    return finish_edit(
-        base, spec, changes, warnings, protect, words=describe(words), terms=len(terms), **options
-    )
+    arguments = {"words": describe(words), "terms": len(terms), **options}
+    return finish_edit(base, spec, changes, warnings, protect, **arguments)
 
 
 def _scripts(terms: Iterable[str]) -> tuple[str, ...]:
     """Every term counts, so the regex is widened even for a script with a single term."""
     letters = {letter for term in terms for letter in term}
     return tuple(sorted({*scripts_of(letters).values()} or target_scripts(letters)))
-
-
-def _within(term: str) -> str:
-    return f"{_LEAD}{term}{_LEAD}"
 
 
 def _whitespace_refusal(spec: Spec, term: str, protected: Protected) -> str | None:
@@ -166,8 +159,5 @@ def _outcome(
     but = next((f", but another form {reasons[0]}" for reasons in others if reasons), "")
     was = "it was unknown, and is " if unknown in old else ""
     if len(new) > 1:
-        return (
-            "several tokens",
-            f"{was}the fewest possible: one for each part between pre-tokenizer cuts{but}",
-        )
+        return "several tokens", f"{was}the fewest possible: one for each pre-token{but}"
     return "one token", ("it was one already" if len(old) == 1 and not was else f"{was}now one token") + but

@@ -9,7 +9,6 @@ the order of the merges instead, phrases last, because a tiktoken rank file take
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count, takewhile
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,31 +24,25 @@ from tokexp.spec import PRIORITY, RESULT, Spec
 from tokexp.tokenizer import Tokenizer
 from tokexp.util.progress import progress
 
-
-class _Runs(NamedTuple):
-    """Runs of ordinary ids that have a pair in them, and the weight of each."""
-
-    batch: TokenBatch
-    weights: NDArray[np.float64]
+_Runs = tuple[TokenBatch, NDArray[np.float64]]  # runs of ordinary ids that hold a pair, and their weights
 
 
 def learn(start: Start, text: Counted, policy: Policy, n_rows: int, multiple_of: int) -> Growth:
-    """`start` with `n_rows` more tokens. If there are fewer, as many as keep its size a multiple."""
     spec, allowed, (words, phrases) = start.spec, policy.allows(start), text
 
     def stage(title: str, earlier: Sequence[Step], tally: Tally, least: float) -> tuple[list[Step], float]:
         tok = Tokenizer(_with_steps(spec, earlier, earlier)) if earlier else start.tok
         # With ignore_merges a whole pre-token needs no merges, but the same word inside a phrase does.
-        runs = _encoded(tok, _without_dropped(tok.spec, tally), whole=phrases is None or tally is phrases)
-        steps = trainer.learn(*runs, [token or "" for token in tok.spec.tokens], allowed)
+        runs, weights = _encoded(
+            tok, _without_dropped(tok.spec, tally), whole=phrases is None or tally is phrases
+        )
+        steps = trainer.learn(runs, weights, [token or "" for token in tok.spec.tokens], allowed)
         frequent = takewhile(lambda step: step.seen >= least, steps)
         with progress(title, " tokens", frequent, total=n_rows) as bar:
-            return list(_within(n_rows, spec, bar)), float(((runs.batch.lengths - 1) * runs.weights).sum())
+            return list(_within(n_rows, spec, bar)), float(((runs.lengths - 1) * weights).sum())
 
-    least = policy.least_for_symbols(spec)
-    characters = [
-        step for step in _missing_symbols(spec, words) if step.seen >= least and allowed(step.token)
-    ]
+    missing, least = _missing_symbols(spec, words), policy.least_for_symbols(spec)
+    characters = [step for step in missing if step.seen >= least and allowed(step.token)]
     merges, joins = stage("Learning words", characters, words, policy.least)
     single = {step.token for step in characters + merges}
     if phrases is not None:
@@ -85,10 +78,19 @@ def _within(n_rows: int, spec: Spec, steps: Iterable[Step]) -> Iterator[Step]:
 
 def _missing_symbols(spec: Spec, words: Tally) -> list[Step]:
     """The bytes or characters of the corpus that the base lacks."""
-    if spec.rules.byte_level and not spec.missing_bytes:  # counting the characters would only cost time
-        return []
-    missing = spec.rules.missing_symbols(spec.vocab, spec.byte_fallback, words.characters())
-    return [Step(token, "", token, seen, gain) for token, seen, gain in missing]
+    if not spec.rules.byte_level:
+        least = 0 if spec.byte_fallback else 1  # without fallback, even a one-byte character is worth having
+        return [
+            Step(char, "", char, seen, seen * max(len(char.encode()) - 1, least))
+            for char, seen in words.characters().items()
+            # Models rely on the byte ids of line ends and tabs, and SentencePiece refuses NUL.
+            if char > " " and char not in spec.vocab
+        ]
+    totals = dict.fromkeys(map(spec.rules.byte_token, spec.missing_bytes), 0.0)
+    for char, seen in words.characters().items() if totals else ():
+        for symbol in filter(totals.__contains__, spec.spell(char)):
+            totals[symbol] += seen
+    return [Step(symbol, "", symbol, seen, seen) for symbol, seen in totals.items() if seen]
 
 
 def _without_dropped(spec: Spec, tally: Tally) -> Tally:
@@ -102,8 +104,6 @@ def _without_dropped(spec: Spec, tally: Tally) -> Tally:
 
 def _worthwhile(characters: Sequence[Step], merges: Sequence[Step]) -> list[Step]:
     """A one-byte character saves nothing by itself: it is worth as much as the best merge that needs it."""
-    if not characters:
-        return []
     rising = sorted(merges, key=lambda step: step.gain)
     best = {part: step.gain for step in rising for part in (step.left, step.right)}
     valued = (step._replace(gain=max(step.gain, best.get(step.token, 0))) for step in characters)
@@ -133,7 +133,7 @@ def _encoded(tok: Tokenizer, tally: Tally, whole: bool) -> _Runs:
         batches, weights = zip(*bar, strict=True)
     lengths = np.concatenate([batch.lengths for batch in batches])
     ids = np.concatenate([batch.ids for batch in batches])
-    return _Runs(TokenBatch(ids, offsets_of(lengths)), np.concatenate(weights))
+    return TokenBatch(ids, offsets_of(lengths)), np.concatenate(weights)
 
 
 def _encoded_part(tok: Tokenizer, part: Tally, whole: bool) -> _Runs:
@@ -146,4 +146,4 @@ def _encoded_part(tok: Tokenizer, part: Tally, whole: bool) -> _Runs:
     has_pair = sizes > 1
     owners = np.searchsorted(batch.offsets, offsets[:-1][has_pair], "right") - 1
     ids = batch.ids[np.repeat(has_pair, sizes)]
-    return _Runs(TokenBatch(ids, offsets_of(sizes[has_pair])), part.weights[owners])
+    return TokenBatch(ids, offsets_of(sizes[has_pair])), part.weights[owners]

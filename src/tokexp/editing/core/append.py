@@ -42,16 +42,6 @@ def _unsupported_reasons(spec: Spec) -> Iterator[str]:
             yield f"no prefix tells the {rules.label} tokens that continue a word. {advice}"
 
 
-def require_merges(spec: Spec, edit: str) -> None:
-    """For the edits that only add merges."""
-    if not spec.rules.has_merges:
-        raise TokexpError(
-            f"{edit} needs a BPE tokenizer, but {spec.name} is a {spec.rules.label} model, which has no "
-            "merges to repair. tokexp.prune removes the tokens that are never used."
-        )
-    require_editable(spec, edit)
-
-
 def reserved(spec: Spec) -> Callable[[str], bool]:
     """A test for the spellings that no merge may produce: added, control, byte and overlong tokens."""
     names = {spec.tokens[index] for index in np.flatnonzero(~spec.ordinary).tolist()}
@@ -66,57 +56,46 @@ def reserved(spec: Spec) -> Callable[[str], bool]:
 
 def joins_digits(spec: Spec) -> Callable[[str], bool]:
     """A test for the tokens that would join a digit to anything, in a base that never does."""
-    apart = spec.rules.keeps_digits_apart(spec.vocab)
+    # SentencePiece has no regex to say so. Only the lack of any token of several digits shows it.
+    apart = spec.rules.marks_spaces and not any(token.isdecimal() and token[1:] for token in spec.vocab)
     return lambda token: apart and len(token) > 1 and any(map(str.isdecimal, token))
 
 
 def append(
-    spec: Spec,
-    tokens: Sequence[str],
-    merges: Sequence[Sequence[int]] | NDArray[np.integer],
-    scores: Sequence[float] = (),
+    spec: Spec, tokens: Sequence[str], merges: Sequence[Sequence[int]], scores: Sequence[float] = ()
 ) -> Spec:
     """`spec` with `tokens` after its last id, and `merges` (left, right and result ids) after its last merge.
 
     A SentencePiece model lists no merges: it joins any two parts of a piece. There `merges` only ranks the
     new pieces; those that it does not build come last. A Unigram model takes the tokens' `scores` instead.
     """
-    if len(spec.tokens) + len(tokens) > MAX_IDS or len(spec.merges) + len(merges) > MAX_MERGES:
-        raise TokexpError(
-            f"{len(tokens):,} more tokens would take {spec.name} past tokexp's limit of {MAX_IDS:,} ids "
-            f"or {MAX_MERGES:,} merges. Ask for fewer."
-        )
-    if not len(tokens) and not len(merges):
+    check_room(spec, len(tokens), len(merges))
+    if not tokens and not merges:
         return spec
-    grown = (*spec.tokens, *tokens)
-    if not spec.rules.has_merges:
-        return _with_scores(spec, grown, scores)
-    new = np.array(merges, dtype=np.int32).reshape(-1, 3)
+    grown, new = (*spec.tokens, *tokens), np.array(merges, dtype=np.int32).reshape(-1, 3)
     if (model := spec.sentencepiece) is not None:
-        ranked = dict.fromkeys([*new[:, RESULT].tolist(), *range(len(spec.tokens), len(grown))])
-        ranks = np.argsort([index for index in ranked if index >= len(spec.tokens)])
-        below = _scores_below(model.scores.min(), len(tokens), spec.name)[ranks]
-        model = replace(
-            model,
-            scores=np.concatenate([model.scores, below]),
-            types=np.concatenate([model.types, np.full(len(tokens), NORMAL, np.uint8)]),
-        )
-        return replace(spec, tokens=grown, sentencepiece=model, merges=from_scores(grown, model))
+        new_scores = np.array(scores, np.float32)
+        if spec.rules.has_merges:
+            ranked = dict.fromkeys([*new[:, RESULT].tolist(), *range(len(spec.tokens), len(grown))])
+            ranks = np.argsort([index for index in ranked if index >= len(spec.tokens)])
+            new_scores = _scores_below(model.scores.min(), len(tokens), spec.name)[ranks]
+        types = np.pad(model.types, (0, len(tokens)), constant_values=NORMAL)
+        model = replace(model, scores=np.concatenate([model.scores, new_scores]), types=types)
+        implied = from_scores(grown, model) if spec.rules.has_merges else spec.merges
+        return replace(spec, tokens=grown, sentencepiece=model, merges=implied)
+    if (old := spec.scores) is not None:
+        # tokenizer.json must now list the tokens that were added on top. A low score keeps them out of text.
+        old[[token.id for token in spec.added if not token.in_vocab]] = old.min()
+        return replace(spec, tokens=grown, model_extras={"scores": (*old.tolist(), *scores)})
     return with_merge_list(replace(spec, tokens=grown), np.concatenate([spec.merges[:, :PRIORITY], new]))
 
 
-def _with_scores(spec: Spec, grown: tuple[str | None, ...], scores: Sequence[float]) -> Spec:
-    if (model := spec.sentencepiece) is not None:
-        types = np.concatenate([model.types, np.full(len(scores), NORMAL, np.uint8)])
-        model = replace(
-            model, scores=np.concatenate([model.scores, np.array(scores, np.float32)]), types=types
+def check_room(spec: Spec, n_tokens: int, n_merges: int = 0) -> None:
+    if len(spec.tokens) + n_tokens > MAX_IDS or len(spec.merges) + n_merges > MAX_MERGES:
+        raise TokexpError(
+            f"{n_tokens:,} more tokens would take {spec.name} past tokexp's limit of {MAX_IDS:,} ids "
+            f"or {MAX_MERGES:,} merges. Ask for fewer."
         )
-        return replace(spec, tokens=grown, sentencepiece=model)
-    if (old := spec.scores) is None:
-        return replace(spec, tokens=grown)
-    # tokenizer.json must now list the tokens that were added on top. A low score keeps them out of text.
-    old[[token.id for token in spec.added if not token.in_vocab]] = old.min()
-    return replace(spec, tokens=grown, model_extras={"scores": (*old.tolist(), *scores)})
 
 
 def with_merge_list(spec: Spec, merges: NDArray[np.int32]) -> Spec:

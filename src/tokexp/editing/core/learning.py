@@ -1,7 +1,7 @@
 """What training takes and gives for any kind of model: counted text, the allowed tokens, and its steps."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,8 @@ from tokexp.spec import SPACE, Spec
 from tokexp.tokenizer import Tokenizer, encoder_of
 
 PRIVATE_FREQUENCY, PRIVATE_DIGITS = 3, 4  # a token that is rarer, or has more digits, may be private
+
+_ONE_FRAGMENT = re.compile(rb"[\xc2-\xf4]?[\x80-\xbf]*")
 
 
 class Counted(NamedTuple):
@@ -49,22 +51,11 @@ class Growth(NamedTuple):
     joins: float  # how many tokens the words would have lost, had each become a single one
 
 
-@dataclass(frozen=True)
 class Policy:
-    """Which tokens `extend` and `replace` may learn. The first fields are their arguments."""
+    """Which tokens `extend` and `replace` may learn, from their arguments of the same names."""
 
-    min_frequency: int
-    max_length: int  # in characters
-    scripts: tuple[str, ...] | None
-    exclude: tuple[str, ...]
-    mixed_fragments: bool
-    max_digits: int | None
-    skip: tuple[str, ...]
-    unit: float = 1  # the most that one occurrence counts in weighted text
-
-    @classmethod
-    def checked(
-        cls,
+    def __init__(
+        self,
         min_frequency: int,
         max_length: int,
         scripts: str | Iterable[str] | None,
@@ -72,28 +63,22 @@ class Policy:
         mixed_fragments: bool,
         max_digits: int | None,
         skip: str | Iterable[str],
-    ) -> "Policy":
+    ) -> None:
         texts = list(exclude) if isinstance(exclude, Iterable) and not isinstance(exclude, str) else [exclude]
         for text in texts:
             if not isinstance(text, str):
                 raise TokexpError(f'exclude takes the text of tokens, such as [" word"], not {text!r}.')
             bytemap.utf8(text)
-        kinds = checked_skip(skip)
-        default_digits = PRIVATE_DIGITS if PRIVATE in kinds else None
-        return cls(
-            whole_number("min_frequency", min_frequency, 0),
-            whole_number("max_length", max_length),
-            None if scripts is None else checked_scripts(scripts),
-            tuple(sorted(set(texts))),
-            true_or_false("mixed_fragments", mixed_fragments),
-            default_digits if max_digits is None else whole_number("max_digits", max_digits, 0),
-            kinds,
-        )
-
-    def arguments(self) -> Mapping[str, object]:
-        """For the recipe."""
-        given = {key: value for key, value in vars(self).items() if key != "unit"}
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
+        self.min_frequency = whole_number("min_frequency", min_frequency, 0)
+        self.max_length = whole_number("max_length", max_length)
+        self.scripts = None if scripts is None else checked_scripts(scripts)
+        self.exclude = tuple(sorted(set(texts)))
+        self.mixed_fragments = true_or_false("mixed_fragments", mixed_fragments)
+        self.skip = checked_skip(skip)
+        default_digits = PRIVATE_DIGITS if PRIVATE in self.skip else None
+        self.max_digits = default_digits if max_digits is None else whole_number("max_digits", max_digits, 0)
+        self.arguments = {key: list(it) if isinstance(it, tuple) else it for key, it in vars(self).items()}
+        self.unit = 1.0  # the most that one occurrence counts, once the corpora have their weights
 
     @property
     def least(self) -> float:
@@ -118,11 +103,12 @@ class Policy:
                 return False
             if joins_a_digit(token) or (drops_spaces and SPACE in token[1:]):
                 return False
-            text = rules.unspell(token).decode(errors="replace")
+            data = rules.unspell(token)
+            text = data.decode(errors="replace")
             if self.max_digits is not None and text[1:] and sum(map(str.isdecimal, text)) > self.max_digits:
                 return False
-            may_mix = not self.mixed_fragments and "\ufffd" in text  # a fragment decodes to this
-            return len(text) <= self.max_length and not (may_mix and rules.mixes_fragments(token))
+            is_mixed = data.decode(errors="ignore").encode() != data and not _ONE_FRAGMENT.fullmatch(data)
+            return len(text) <= self.max_length and (self.mixed_fragments or not is_mixed)
 
         return allowed
 

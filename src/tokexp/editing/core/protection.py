@@ -100,9 +100,7 @@ def starting_point(
             said.append(f"It has ignore_merges off, so merges now build {plural(len(repairs), 'old token')}.")
             spec = draft.finish()
             repairs += draft.added(spec, {})
-        verify(
-            spec, protected, "the regex that llama.cpp has built in cuts it differently. Leave out runtime"
-        )
+        verify(spec, protected, "llama.cpp's built-in regex cuts it differently. Leave out runtime")
     else:
         if spec.pipeline != base.spec.pipeline:
             spec = _with_exempt_words(base, spec, protected)
@@ -132,9 +130,7 @@ def verify(new: Spec, protected: Protected, cause: str = "the new tokens change 
     for text, _, _ in _changed(new, protected):
         words = [each.content for each in new.added if each.single_word and not each.special]
         if words and not new.rules.has_merges:
-            cause = (
-                f"{words[0]!r} matches only as a whole word until tokens follow it. Add it in the last edit"
-            )
+            cause = f"{words[0]!r} matches only as a whole word until tokens follow it. Add it last"
         raise TokexpError(
             f"protect: the ids of {text[:60]!r} cannot be kept, because {cause}, or take that document out "
             "of protect."
@@ -203,6 +199,5 @@ def _changed_words(spec: Spec, old: list[int], new: list[int]) -> Iterator[str]:
     offsets = [0, *accumulate(len(char.encode(errors="surrogateescape")) for char in text)]
     for word in re.finditer("L[LM]*", shape):
         if any(differs[offsets[word.start()] : offsets[word.end()]]):
-            yield from (
-                text[word.start() + at.start() : word.end()] for at in re.finditer("(?<!L)L", word[0])
-            )
+            for tail in re.finditer("(?<!L)L", word[0]):
+                yield text[word.start() + tail.start() : word.end()]

@@ -69,17 +69,14 @@ def renumbered(spec: Spec, old_ids: list[int]) -> Spec:
     )
     if (model := spec.sentencepiece) is not None:  # its unk, bos, eos and pad ids are set on writing
         model = replace(model, scores=model.scores[old_ids], types=model.types[old_ids])
-        result = replace(result, sentencepiece=model)
-        if spec.rules.has_merges:
-            result = replace(result, merges=from_scores(tokens, model))
-    elif (scores := spec.scores) is not None:
-        result = replace(result, model_extras={"scores": tuple(scores[old_ids].tolist())})
-    else:
-        new_ids = np.full(len(spec.tokens), -1, np.int32)
-        new_ids[old_ids] = np.arange(len(old_ids))
-        merges = new_ids[spec.merges[:, :PRIORITY]]
-        result = with_merge_list(result, merges[(merges >= 0).all(axis=1)])
-    return result
+        implied = from_scores(tokens, model) if spec.rules.has_merges else spec.merges
+        return replace(result, sentencepiece=model, merges=implied)
+    if (scores := spec.scores) is not None:
+        return replace(result, model_extras={"scores": tuple(scores[old_ids].tolist())})
+    new_ids = np.full(len(spec.tokens), -1, np.int32)
+    new_ids[old_ids] = np.arange(len(old_ids))
+    merges = new_ids[spec.merges[:, :PRIORITY]]
+    return with_merge_list(result, merges[(merges >= 0).all(axis=1)])
 
 
 def _without_clashes(presets: Mapping[str, Any]) -> dict[str, Any]:

@@ -28,7 +28,7 @@ class LookupDraft(Draft):
         symbols = {symbol for text in texts for symbol in symbols_of(self.spec, text)}
         self._protected = ProtectedWords(self._model, start, [*texts, *symbols])
         self._scores: list[float] = []
-        self._used = scores.UsedScores()
+        self._taken: set[tuple[str, float]] = set()
         self._whole_words: list[str] = []
 
     def expect(self, tokens: Iterable[str]) -> None:
@@ -56,7 +56,7 @@ class LookupDraft(Draft):
         for each, score in rows.items():
             super().add_row(each)
             self._scores.append(score)
-            self._used.add(self._text(each), score)
+            self._taken.add((scores.letters(self._text(each)), score))
         return None
 
     def build_all(self, tokens: Sequence[str]) -> dict[str, str]:
@@ -94,7 +94,7 @@ class LookupDraft(Draft):
             return 0.0
         rival = best_cuts(self._model, text)[-1].score
         score = scores.usable(self._model, self._preferred, rival + scores.MARGIN * (len(text) - 0.5))
-        return self._used.unique(text, score)
+        return scores.unique(text, score, self._taken)
 
     def _as_whole_word(self, token: str, text: str) -> str | None:
         """WordPiece's `iron` would take the start of `ironic`. An added token can ask for a whole word."""

@@ -34,12 +34,6 @@ class ScoreChange(NamedTuple):
     uses: float  # how often the token that was tried would be used
 
 
-class Removal(NamedTuple):
-    token: int
-    score: float
-    growth: float  # of the words, in tokens
-
-
 class _Found(NamedTuple):
     """The tokens of one length, and their occurrences."""
 
@@ -147,8 +141,8 @@ def additions(
             yield token
 
 
-def removals(lattice: Lattice, priors: Mapping[int, float]) -> Iterator[Removal]:
-    """Remove the tokens of `priors`, cheapest first. A prior is added to what a token's loss costs."""
+def removals(lattice: Lattice, priors: Mapping[int, float]) -> Iterator[tuple[int, float]]:
+    """Remove the tokens of `priors`, cheapest first, each with its `growth`. A prior adds to the cost."""
     heap = [(lattice.tried(token, ABSENT).cost + prior, token) for token, prior in priors.items()]
     heapq.heapify(heap)
     while heap:
@@ -157,9 +151,8 @@ def removals(lattice: Lattice, priors: Mapping[int, float]) -> Iterator[Removal]
         if heap and change.cost + priors[token] > heap[0][0]:
             heapq.heappush(heap, (change.cost + priors[token], token))
         else:
-            removal = Removal(token, float(lattice.scores[token]), change.growth)
             lattice.set(token, ABSENT)
-            yield removal
+            yield token, change.growth
 
 
 def _substrings(

@@ -22,13 +22,13 @@ _MOST_WEIGHT = 4  # or a few stray words of another script would keep their toke
 
 def cheapest(tok: Tokenizer, inputs: PruneInputs, n_tokens: int) -> tuple[dict[int, float], float]:
     spec, model = tok.spec, model_of(tok.spec)
-    counts = inputs.text.count(lambda chunks: words_of(spec, chunks, model.scores).items())
-    if inputs.counted is not None:
-        counts.append((dict(zip(inputs.counted.texts(), inputs.counted.weights, strict=True)).items(), 1))
     words: dict[str, float] = defaultdict(float)
-    for pairs, weight in counts:
-        for word, count in pairs:
+    for counts, weight in inputs.text.count(lambda chunks: words_of(spec, chunks, model.scores)):
+        for word, count in counts.items():
             words[word] += weight * count
+    if inputs.counted is not None:
+        for word, count in zip(inputs.counted.texts(), inputs.counted.weights, strict=True):
+            words[word] += count
     weigh = _script_balance(words if len(inputs.text.streams) == 1 else {})
     lattice = Lattice(model, bounded(spec, words, MAX_CHARACTERS), weigh=weigh)
     total, characters, fixed = lattice.total, set("".join(words)), {*named_ids(spec), *inputs.spared}
@@ -51,8 +51,8 @@ def cheapest(tok: Tokenizer, inputs: PruneInputs, n_tokens: int) -> tuple[dict[i
         foreign = [text for text in texts if not characters.issuperset(text)]
         unused = [text for text in texts if text not in present and characters.issuperset(text)]
         yield from ((model.ids[text], 0.0) for text in [*foreign, *_interleaved(unused, lossy)])
-        for each in removals(lattice, {present[text]: priors[text] for text in texts if text in present}):
-            yield model.ids[lattice.texts[each.token]], each.growth
+        for token, growth in removals(lattice, {present[it]: priors[it] for it in texts if it in present}):
+            yield model.ids[lattice.texts[token]], growth
 
     first = [text for text in removable if model.ids[text] in inputs.unwanted]
     rest = [text for text in removable if model.ids[text] not in inputs.unwanted]

@@ -32,22 +32,16 @@ def usable(model: Model, preferred: float, to_beat: float = -math.inf) -> float:
     return math.ceil(max(preferred, to_beat, model.lowest_score) / STEP) * STEP
 
 
-class UsedScores:
-    """The new tokens' scores so far, by their letters.
+def letters(text: str) -> str:
+    return "".join(sorted(text))
+
+
+def unique(text: str, score: float, taken: set[tuple[str, float]]) -> float:
+    """The lowest score from `score` on that is not `taken` by a new token of the same `letters`.
 
     If `te` and `et` had one score, the cuts `te t` and `t et` would tie. The old score of `t` is no multiple
     of STEP, so rounding would decide, and sentencepiece and tokenizers round differently.
     """
-
-    def __init__(self) -> None:
-        self._taken: set[tuple[str, float]] = set()
-
-    def add(self, text: str, score: float) -> None:
-        self._taken.add(("".join(sorted(text)), score))
-
-    def unique(self, text: str, score: float) -> float:
-        """The lowest score from `score` on that no token of the same letters has."""
-        letters = "".join(sorted(text))
-        while (letters, score) in self._taken:
-            score += STEP
-        return score
+    while (letters(text), score) in taken:
+        score += STEP
+    return score

@@ -25,7 +25,6 @@ _CANDIDATES_PER_ROW, _FEWEST_CANDIDATES = 5, 20_000  # of each length
 
 
 def learn(start: Start, counted: Counted, policy: Policy, n_rows: int, multiple_of: int) -> Growth:
-    """`start` with `n_rows` more tokens. If there are fewer, as many as keep its size a multiple."""
     spec, allowed, model = start.spec, policy.allows(start), model_of(start.spec)
     words = dict(zip(counted.pieces.texts(), counted.pieces.weights.tolist(), strict=True))
     middle, total = scores.middle_score(model), sum(words.values())
@@ -41,9 +40,8 @@ def learn(start: Start, counted: Counted, policy: Policy, n_rows: int, multiple_
     per_length = max(_CANDIDATES_PER_ROW * n_rows, _FEWEST_CANDIDATES)
     whole_words = counted.phrases is not None and not spec.space_ends_words
     candidates = Candidates(per_length, policy.max_length, policy.least, whole_words)
-    lattice = Lattice(
-        model, bounded(spec, words, MAX_CHARACTERS), missing, candidates, lambda _, seen: seen**DAMPING
-    )
+    sample = bounded(spec, words, MAX_CHARACTERS)
+    lattice = Lattice(model, sample, missing, candidates, lambda _, seen: seen**DAMPING)
     protected = ProtectedWords(model, start, [*missing, *lattice.texts])
 
     learned: dict[str, tuple[float, Step]] = {}  # by text, best first
@@ -57,28 +55,27 @@ def learn(start: Start, counted: Counted, policy: Policy, n_rows: int, multiple_
         if text in learned:
             lattice.set(index, learned[text][0])
     before = lattice.total
-
-    used = scores.UsedScores()
+    taken: set[tuple[str, float]] = set()
 
     def score_of(index: int) -> float:
-        score = scores.usable(
-            model, preferred(lattice.seen[index]), lattice.rival_score(index) + scores.MARGIN
-        )
-        return used.unique(lattice.texts[index], score)
+        to_beat = lattice.rival_score(index) + scores.MARGIN
+        score = scores.usable(model, preferred(lattice.seen[index]), to_beat)
+        return scores.unique(lattice.texts[index], score, taken)
 
     def admits(index: int, score: float) -> bool:
         text = lattice.texts[index]
         is_spelled = spec.byte_fallback or known.issuperset(symbols_of(spec, text))
         if is_admitted := is_spelled and is_allowed(text) and protected.admits(text, score):
-            used.add(text, score)
+            taken.add((scores.letters(text), score))
         return is_admitted
 
     chosen = _chosen(lattice, n_rows - len(learned), policy.least, score_of, admits)
     uses = {index: lattice.tried(index, lattice.scores[index]).uses for index in chosen}
+    final = lattice.scores.tolist()
     # Taking them all out again ranks them: the last to go is the best.
-    for index, score, gain in reversed(list(removals(lattice, dict.fromkeys(chosen, 0.0)))):
+    for index, gain in reversed(list(removals(lattice, dict.fromkeys(chosen, 0.0)))):
         token = spec.spell(lattice.texts[index])
-        learned[lattice.texts[index]] = score, Step(token, "", token, uses[index], gain)
+        learned[lattice.texts[index]] = final[index], Step(token, "", token, uses[index], gain)
 
     kept = list(learned.values())[: rounded_down(spec, min(n_rows, len(learned)), multiple_of)]
     grown = append(spec, [step.token for _, step in kept], (), [score for score, _ in kept])
@@ -93,9 +90,7 @@ def _missing_symbols(spec: Spec, model: Model, words: Mapping[str, float]) -> di
             if symbol not in model.scores:
                 seen[symbol] += weight
     if spec.rules.marks_word_starts:  # a character that this corpus has only inside words can start one too
-        starts = {
-            " " + symbol: times for symbol, times in seen.items() if len(symbol.strip()) == len(symbol) == 1
-        }
+        starts = {" " + symbol: n for symbol, n in seen.items() if len(symbol.strip()) == len(symbol) == 1}
         seen = {symbol: times for symbol, times in starts.items() if symbol not in model.scores} | seen
     # Models rely on the byte ids of line ends and tabs.
     wanted = (symbol for symbol in seen if symbol >= " " or not spec.byte_fallback)

@@ -1,7 +1,6 @@
 """What a run of `extend` or `replace` learns from: the checked options, and each language's counted text."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -53,27 +52,27 @@ class TrainingData(NamedTuple):
             pairs = zip(tallies, self.languages, strict=True)
             return Tally.sum([Tally(tally.pieces, tally.weights * each.weight) for tally, each in pairs])
 
+        words = [each.text.words for each in self.languages]
         phrases = [each.text.phrases for each in self.languages if each.text.phrases is not None]
-        return Counted(
-            total([each.text.words for each in self.languages]), total(phrases) if phrases else None
-        )
+        return Counted(total(words), total(phrases) if phrases else None)
+
+    def with_weights(self, weights: list[float]) -> "TrainingData":
+        pairs = zip(self.languages, weights, strict=True)
+        return self._replace(languages=[each._replace(weight=weight) for each, weight in pairs])
 
     def less_even(self) -> "TrainingData | None":
         """With larger corpora weighing twice as much, if their weights hide tokens that are not private."""
         weights = [min(2 * each.weight, self.policy.unit / each.unit) for each in self.languages]
-        pairs = list(zip(self.languages, weights, strict=True))
-        if self.policy.least == self.policy.min_frequency or all(new <= old.weight for old, new in pairs):
-            return None
-        return self._replace(languages=[each._replace(weight=weight) for each, weight in pairs])
-
-    def shortfall_reason(self) -> str:
-        reason = (
-            "the corpus is too small for more. Give more text, or relax any option that rules tokens out."
+        can_rise = any(new > old.weight for old, new in zip(self.languages, weights, strict=True))
+        return (
+            self.with_weights(weights) if can_rise and self.policy.least > self.policy.min_frequency else None
         )
+
+    @property
+    def shortfall_reason(self) -> str:
+        reason = "the corpus is too small for more. Give more text, or relax the options that rule some out."
         if PRIVATE in self.policy.skip:
-            reason += (
-                f" To keep rare names private, a token must occur {PRIVATE_FREQUENCY} times, unless skip=()."
-            )
+            reason += f" To keep names private, a token must occur {PRIVATE_FREQUENCY} times, unless skip=()."
         if self.has_languages and self.policy.min_frequency:
             smallest = max(self.languages, key=lambda each: each.weight).name
             reason += (
@@ -86,7 +85,7 @@ class TrainingData(NamedTuple):
         """For the recipe."""
         options = {"runtime": self.splitter.runtime, "parallel": list(self.parallel)}
         given = {key: value for key, value in options.items() if value}
-        return {"corpus": self.description, "split": self.splitter.split, **given, **self.policy.arguments()}
+        return {"corpus": self.description, "split": self.splitter.split, **given, **self.policy.arguments}
 
 
 def read_corpora(
@@ -114,17 +113,11 @@ def read_corpora(
     characters = {name: each.characters() for name, each in tallies.items()}
     target = Target.of(characters.values(), policy.scripts)
     weights = equal_weights({name: sum(each.values()) for name, each in characters.items()})
-    languages = [
-        Language(
-            name,
-            Counted(*splitter.for_training(tally, target.scripts)),
-            weights[name],
-            counts[name].unit,
-            scanners[name],
-        )
-        for name, tally in tallies.items()
-    ]
-    policy = replace(policy, unit=max(each.unit * each.weight for each in languages))
+    languages = []
+    for name, tally in tallies.items():
+        text = Counted(*splitter.for_training(tally, target.scripts))
+        languages.append(Language(name, text, weights[name], counts[name].unit, scanners[name]))
+    policy.unit = max(each.unit * each.weight for each in languages)
     description = ", ".join(f"{name}: " * bool(name) + counts[name].corpus for name in corpora)
     sketch = reduce(or_, (each.sketch for each in counts.values()))
     return TrainingData(splitter, policy, target, languages, aligned, description, sketch)
@@ -142,9 +135,7 @@ def _aligned(parallel: Parallel, corpora: Mapping[str, object]) -> dict[str, lis
             f"parallel has no lines for {missing[0]!r}, only for {list(sources)}. Give each language of "
             "corpus the same lines, after those of the reference language."
         )
-    lines = {
-        name: list(aligned_documents(each, name=f"parallel[{name!r}]")) for name, each in sources.items()
-    }
+    lines = {name: list(aligned_documents(sources[name], name=f"parallel[{name!r}]")) for name in sources}
     for each in lines.values():
         while each and not each[-1].strip():
             each.pop()

@@ -35,15 +35,10 @@ class History(NamedTuple):
     @classmethod
     def of(cls, start: Spec, growth: Growth) -> "History":
         ids = growth.spec.vocab
-        steps = [
-            [
-                ids[step.left] if step.right else NO_PART,
-                ids.get(step.right, NO_PART),
-                ids[step.token],
-                round(step.seen),
-            ]
-            for step in growth.steps
-        ]
+        steps = []
+        for step in growth.steps:
+            parts = (ids[step.left], ids.get(step.right, NO_PART)) if step.right else (NO_PART, NO_PART)
+            steps.append([*parts, ids[step.token], round(step.seen)])
         return cls(len(start.tokens), start.pipeline.get("pre_tokenizer"), steps)
 
     def since(self, base: Spec, start: Spec) -> "History":
@@ -73,14 +68,17 @@ class History(NamedTuple):
                 return history._replace(steps=steps.tolist(), repair_rows=int(history.repair_rows))
         except (TypeError, ValueError, OverflowError, TokexpError):
             pass
-        raise TokexpError(
-            f"The tokexp.json of {tok.spec.name} does not fit its vocabulary. Run extend again."
-        )
+        raise TokexpError(f"{tok.spec.name}'s tokexp.json does not fit its vocabulary. Run extend again.")
+
+    @property
+    def results(self) -> list[int]:
+        """The id that each step gives."""
+        return [result for _, _, result, _ in self.steps]
 
     @property
     def learned(self) -> int:
         """How many ids the run added."""
-        return sum(result >= self.base_size for _, _, result, _ in self.steps)
+        return sum(result >= self.base_size for result in self.results)
 
     def head(self, n_tokens: int) -> "History":
         """The run as it stood when it had just added its `n_tokens`th row."""
@@ -89,8 +87,7 @@ class History(NamedTuple):
 
     def ids(self) -> list[int]:
         """The base's ids and those that these steps added, in order."""
-        added = (result for _, _, result, _ in self.steps if result >= self.base_size)
-        return [*range(self.base_size), *sorted(added)]
+        return [*range(self.base_size), *sorted(each for each in self.results if each >= self.base_size)]
 
     def times_made(self, uses: NDArray[np.number]) -> list[float]:
         """By id, how often a text with these `uses` made each token, if only on the way to a longer one."""
@@ -108,7 +105,7 @@ class History(NamedTuple):
             uses[result] += seen
             uses[left] -= seen
             uses[right] -= seen
-        return [max(uses[result], 0) for _, _, result, _ in self.steps if result >= self.base_size]
+        return [max(uses[result], 0) for result in self.results if result >= self.base_size]
 
 
 def truncated(spec: Spec, history: History, n_tokens: int) -> Spec:
@@ -116,9 +113,7 @@ def truncated(spec: Spec, history: History, n_tokens: int) -> Spec:
     head = history.head(n_tokens)
     ids = head.ids()
     # A token that a setting names stays, past the others. No merge builds it there.
-    named = sorted(
-        index for index in {*spec.added_by_id, *named_ids(spec)} - {*ids} if index < len(spec.tokens)
-    )
+    named = sorted({*spec.added_by_id, *named_ids(spec)}.intersection(range(len(spec.tokens))) - {*ids})
     later = [left << 32 | right for left, right, _, _ in history.steps[len(head.steps) :]]
     is_later = np.isin(spec.merges[:, LEFT].astype(np.int64) << 32 | spec.merges[:, RIGHT], later)
     if (model := spec.sentencepiece) is not None:
@@ -128,6 +123,5 @@ def truncated(spec: Spec, history: History, n_tokens: int) -> Spec:
     if n_tokens:
         return spec
     flag = spec.ignore_merges if history.base_ignore_merges is None else bool(history.base_ignore_merges)
-    return replace(
-        spec, ignore_merges=flag, pipeline={**spec.pipeline, "pre_tokenizer": history.base_pre_tokenizer}
-    )
+    pipeline = {**spec.pipeline, "pre_tokenizer": history.base_pre_tokenizer}
+    return replace(spec, ignore_merges=flag, pipeline=pipeline)

@@ -47,24 +47,24 @@ def shared_fairly(
         gains = _gains(growth, history, data)
         # A character that would be unknown saves nothing, but no language can do without it.
         first = [at for at, step in enumerate(growth.steps) if not step.right and not step.gain]
-        takes_row = [result >= history.base_size for _, _, result, _ in history.steps]
+        takes_row = [result >= history.base_size for result in history.results]
         order, last_worth = picks(gains, first, takes_row, n_rows)
         # The run stopped at some gain. A language that picked below it needs more to pick from.
         floor = growth.steps[-1].gain if history.learned == offer > 0 else 0
-        languages = data.languages
-        short = [each.weight * worth < floor / 2 for each, worth in zip(languages, last_worth, strict=True)]
-        if not any(short):
+        weights = np.array([each.weight for each in data.languages])
+        is_short = weights * last_worth < floor / 2
+        if not is_short.any():
             break
-        boosted = [
-            each._replace(weight=each.weight / (1 if it else _BOOST))
-            for each, it in zip(languages, short, strict=True)
-        ]
-        data = data._replace(languages=boosted)
-    return _head(start, growth, history, order, min(n_rows, history.learned), multiple_of)
+        data = data.with_weights(np.where(is_short, weights, weights / _BOOST).tolist())
+    order = list(dict.fromkeys([*order, *range(len(growth.steps))]))  # steps that no one picked come last
+    history = history._replace(steps=[history.steps[at] for at in order])
+    n_rows = rounded_down(start, min(n_rows, history.learned), multiple_of)
+    steps = [growth.steps[at] for at in order[: len(history.head(n_rows).steps)]]
+    return Growth(truncated(growth.spec, history, n_rows), steps, growth.joins)
 
 
 def _gains(growth: Growth, history: History, data: TrainingData) -> list[LanguageGains]:
-    grown, results = Tokenizer(growth.spec), [result for _, _, result, _ in history.steps]
+    grown, results = Tokenizer(growth.spec), history.results
     # A merge saves one token each time. Any other step saves what it did in training, on average.
     each_time = np.array([1 if step.right else max(1, step.gain / (step.seen or 1)) for step in growth.steps])
     found = []
@@ -105,17 +105,6 @@ def picks(
     return list(picked), last_worth
 
 
-def _head(
-    start: Spec, growth: Growth, history: History, first: list[int], n_rows: int, multiple_of: int
-) -> Growth:
-    """The run cut down to `n_rows` rows, with the steps `first` before the others."""
-    order = list(dict.fromkeys([*first, *range(len(growth.steps))]))
-    history = history._replace(steps=[history.steps[at] for at in order])
-    n_rows = rounded_down(start, n_rows, multiple_of)
-    steps = [growth.steps[at] for at in order[: len(history.head(n_rows).steps)]]
-    return Growth(truncated(growth.spec, history, n_rows), steps, growth.joins)
-
-
 class Shares(NamedTuple):
     history: History  # with how often the corpora really hold each token, whatever their weights
     owners: dict[int, str]  # for each id of a step, the language that makes it most often
@@ -123,7 +112,7 @@ class Shares(NamedTuple):
 
 
 def shares_of(base: Tokenizer, grown: Tokenizer, history: History, data: TrainingData) -> Shares:
-    languages, results = data.languages, [result for _, _, result, _ in history.steps]
+    languages, results = data.languages, history.results
     uses = [token_uses(grown, each.text.pieces) for each in languages]
     made = np.array([np.array(history.times_made(each))[results] for each in uses])
     weighted = made * np.array([[each.weight] for each in languages])
@@ -133,27 +122,23 @@ def shares_of(base: Tokenizer, grown: Tokenizer, history: History, data: Trainin
     for language, after in zip(languages, uses, strict=True):
         before = _base_tokens(base, language)
         saving = float(1 - after.sum() / before) if before else 0.0
-        table[language.name] = {"language": language.name, "rows": rows[language.name], "saving": saving}
+        row = table[language.name] = {
+            "language": language.name,
+            "rows": rows[language.name],
+            "saving": saving,
+        }
         if can_lose_text(base.spec):
-            table[language.name] |= _unknown_shares(base, grown, language, after)
+            characters = language.text.words.characters()
+            lost = unknown_share(base.spec, token_uses(base, language.text.words), characters)
+            row |= {"unknown_before": lost, "unknown_share": unknown_share(grown.spec, after, characters)}
+            if lost > HARMLESS_SHARE:  # a base that loses text needs few tokens for it
+                row["saving"] = None
     for column, tok in (("ratio_before", base), ("ratio", grown)) if data.parallel else ():
         tokens = {name: len(tok.encode_batch(lines).ids) for name, lines in data.parallel.items()}
         for name, row in table.items():
             row[column] = tokens[name] / max(1, next(iter(tokens.values())))
-    steps = [
-        [*step[:3], round(seen)] for step, seen in zip(history.steps, made.sum(axis=0).tolist(), strict=True)
-    ]
+    steps = [[*step[:3], round(seen)] for step, seen in zip(history.steps, made.sum(axis=0), strict=True)]
     return Shares(history._replace(steps=steps), owners, list(table.values()))
-
-
-def _unknown_shares(
-    base: Tokenizer, grown: Tokenizer, language: Language, uses: NDArray[np.float64]
-) -> dict[str, Any]:
-    """A base that loses text needs few tokens for it, so no saving can be measured against it."""
-    characters = language.text.words.characters()
-    before = unknown_share(base.spec, token_uses(base, language.text.words), characters)
-    shares = {"unknown_before": before, "unknown_share": unknown_share(grown.spec, uses, characters)}
-    return shares | ({"saving": None} if before > HARMLESS_SHARE else {})
 
 
 def _base_tokens(base: Tokenizer, language: Language) -> float:

@@ -59,9 +59,7 @@ def run(
         reasons, problems = _flag_rows(base, grown, shares.history, rows, data)
     rows = [row._replace(reason=reasons.get(row.id, row.reason)) for row in rows]
     if (added := len(grown) - len(base)) < budget:
-        warnings.append(
-            f"Only {added:,} of the {budget:,} tokens could be learned: {data.shortfall_reason()}"
-        )
+        warnings.append(f"Only {added:,} of the {budget:,} tokens could be learned: {data.shortfall_reason}")
     if split == "keep":
         saved = sum(step.gain for step in growth.steps)
         warnings += keep_warning(base.spec, runtime, text.words, growth.joins, saved)
@@ -111,7 +109,7 @@ def _rows(start: Spec, growth: Growth, owners: Mapping[int, str]) -> Iterator[Ch
         if index < len(start.tokens):
             action, reason = "repaired", "an old token that no merges reached"
         elif not step.right and len(spec.rules.to_piece(step.token).decode(errors="replace")) == 1:
-            reason = f"a {spec.rules.symbol} that the base lacked"
+            reason = f"a {'byte' if spec.rules.byte_level else 'character'} that the base lacked"
         elif " " in text.strip():
             reason = "a phrase"
         else:
@@ -127,9 +125,8 @@ def _flag_rows(
     seen = {result: times for _, _, result, times in history.steps if result in added}
     reasons: dict[int | None, str] = {}
     warnings = []
-    for name, finding in (
-        (each.name, found) for each in data.languages for found in each.scanner.findings(base)
-    ):
+    findings = [(each.name, found) for each in data.languages for found in each.scanner.findings(base)]
+    for name, finding in findings:
         if finding.problem == NORMAL_FORM:
             caused = [index for index in seen if not finding.strings.keys().isdisjoint(added[index])]
         else:
