@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from tokexp.changes import Changes
 from tokexp.encoding.encoder import Encoder
 from tokexp.errors import TokexpError, library_errors, warn
-from tokexp.formats import files, hf_config, hf_files, hf_json, manifest, model_config
+from tokexp.formats import files, hf_config, hf_files, hf_json, manifest, model_config, tekken
 from tokexp.formats.folder import class_files, has_processor, loadable_files, tokenizer_files
-from tokexp.runtimes import classes, hf, runtimes_for
+from tokexp.runtimes import classes, hf, mistral, runtimes_for
 from tokexp.runtimes.base import Difference, RuntimeCheck
 from tokexp.runtimes.probes import probe_texts
 from tokexp.spec import Spec
@@ -20,7 +20,7 @@ from tokexp.util import atomic
 from tokexp.util.memory import gc_paused
 
 if TYPE_CHECKING:
-    import tokenizers
+    from tokenizers import Tokenizer
     from transformers import PreTrainedTokenizerFast
 
 
@@ -37,9 +37,7 @@ def to_hf(spec: Spec, encoder: Encoder) -> "PreTrainedTokenizerFast":
     return fast
 
 
-def _generic(
-    spec: Spec, backend: "tokenizers.Tokenizer", settings: Mapping[str, Any]
-) -> "PreTrainedTokenizerFast":
+def _generic(spec: Spec, backend: "Tokenizer", settings: Mapping[str, Any]) -> "PreTrainedTokenizerFast":
     import transformers
 
     generic: Any = transformers.PreTrainedTokenizerFast
@@ -97,7 +95,11 @@ def save(
         keeps_templates = has_processor(target) and not choice.settings.get("chat_template")
         stale += [name for name in old if not (keeps_templates and name.endswith(".jinja"))]
         notes = [each.describe(spec.name) for each in differences] + ([choice.loss] if choice.loss else [])
-        notes += [note for runtime in runtimes_for(spec) for note in runtime.notes(check)]
+        if tekken.PRESET in spec.presets and tekken.NAME not in contents:
+            notes.append(
+                f"No {tekken.NAME} was written for {spec.name}, so mistral-common cannot load it. "
+                f"{mistral.unsupported_reason(spec)} Use tokenizer.json instead."
+            )
         notes += model_config.findings(spec, recipe, config)
     for note in notes:
         warn(note)
@@ -107,14 +109,10 @@ def save(
 def _model_tokenizer(folder: Path, config: Mapping[str, Any]) -> Spec | None:
     """The tokenizer that came with the model in `folder`, if tokexp has changed neither."""
     path = folder / "tokenizer.json"
-    if (
-        config
-        and path.is_file()
-        and not model_config.stamp_of(config)
-        and not (folder / manifest.NAME).exists()
-    ):
+    is_changed = model_config.stamp_of(config) or (folder / manifest.NAME).exists()
+    if config and path.is_file() and not is_changed:
         with suppress(TokexpError):
-            return hf_json.from_dict(files.parse_json(files.read_bytes(path), path), folder.name, path)
+            return hf_json.from_dict(files.read_json(path), folder.name, path)
     return None
 
 

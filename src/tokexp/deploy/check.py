@@ -75,16 +75,13 @@ def check_deployment(
     texts = probe_texts(tok, corpus)
     if tok.spec.sentencepiece is not None:
         texts += Gaps(tok.spec, hf_json.to_tokenizers(tok.spec)).probes()
-    check = RuntimeCheck(
-        tok.spec, encoder_of(tok), texts, path, config_file, checkout, is_edited=bool(tok.recipe)
-    )
+    check = RuntimeCheck(tok.spec, encoder_of(tok), texts, path, config_file, checkout, bool(tok.recipe))
     verdicts = [(runtime.name, *runtime.verdict(check)) for runtime in runtimes_for(check.spec)]
     notes = model_config.findings(tok.spec, tok.recipe, config)
     if not config:
         notes = ["The folder has no config.json. A model's can change what AutoTokenizer does: pass model=."]
-    return Deployment(
-        tok.spec.name, pd.DataFrame(verdicts, columns=["runtime", *Verdict._fields]), tuple(notes)
-    )
+    table = pd.DataFrame(verdicts, columns=["runtime", *Verdict._fields])
+    return Deployment(tok.spec.name, table, tuple(notes))
 
 
 def saved_folder(folder: object) -> Path:

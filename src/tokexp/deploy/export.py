@@ -210,11 +210,8 @@ def export_tiktoken(
     target = atomic.output_file(path, overwrite, "tokenizer.tiktoken")
     tok = load(tok)
     texts = probe_texts(tok, corpus)
-    if (
-        reason := missing_feature(tok.spec)
-        or merge_conflict(tok.spec)
-        or disagreement(encoder_of(tok), Tiktoken(rank_file.to_tiktoken(tok.spec)), texts)
-    ):
+    reason = missing_feature(tok.spec) or merge_conflict(tok.spec)
+    if reason := reason or disagreement(encoder_of(tok), Tiktoken(rank_file.to_tiktoken(tok.spec)), texts):
         raise TokexpError(
             f"No rank file was written, because tiktoken cannot give the ids of {tok.spec.name}. {reason} "
             "Use the tokenizer.json that save writes."

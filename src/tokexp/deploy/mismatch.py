@@ -2,29 +2,26 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 from tokexp.encoding import stages
+from tokexp.encoding.batch import TokenBatch, changed_documents
 from tokexp.errors import TokexpError
-from tokexp.formats import example_files, files, hub
-from tokexp.runtimes import RUNTIMES, live
+from tokexp.formats import example_files, hub
+from tokexp.runtimes import from_file, live
 from tokexp.runtimes.base import Library
 from tokexp.spec import SPACE, USER_DEFINED, Spec
 from tokexp.tokenizer import Tokenizer, encoder_of
-from tokexp.util.forks import cached_property
 
 _CONTEXT_TOKENS = 6
 _FILE_NAMES = ["tokenizer.json", "*.model", "tokenizer.model.v*", "*.tiktoken", "tekken*.json"]
 
 
 def originals(source: object, spec: Spec) -> list[Library]:
-    """A live object, or every tokenizer file of a path, Hub id or example, each in its own library.
-
-    A rank file holds no regex, so unless it is an example's it runs with that of `spec`.
-    """
+    """A live object, or every tokenizer file of a path, Hub id or example, each in its own library."""
     if (library := live(source)) is not None:
         return [library]
     if not isinstance(source, str | os.PathLike):
@@ -34,9 +31,8 @@ def originals(source: object, spec: Spec) -> list[Library]:
         )
     name = os.fspath(source)
     if name.startswith("example:"):
-        return [_open(example_files.tokenizer_file(name), example_files.read(name))]
-    found = [_open(path, spec) for path in _files_of(name)]
-    if not found:
+        return [from_file(example_files.tokenizer_file(name), example_files.read(name))]
+    if not (found := [from_file(path, spec) for path in _files_of(name)]):
         raise TokexpError(
             f"{name} has no tokenizer.json, SentencePiece model or rank file. "
             "Load it with its own library, and pass that object as against."
@@ -55,16 +51,6 @@ def _files_of(name: str) -> Iterator[Path]:
         yield path
 
 
-def _open(path: Path, spec: Spec) -> Library:
-    data = files.read_bytes(path)
-    for runtime in RUNTIMES:
-        if (library := runtime.opened(path, data, spec)) is not None:
-            return library
-    raise TokexpError(
-        f"{path} is not a tokenizer.json, a SentencePiece model or a rank file. Leave it out of against."
-    )
-
-
 class Mismatch(NamedTuple):
     stage: str  # "added tokens", "normalizer", "pre-tokenizer" or "model"
     position: int  # of the first token that differs
@@ -76,12 +62,20 @@ class Mismatch(NamedTuple):
 
 
 class MismatchFinder:
-    """Explains the mismatches between a tokenizer and one library."""
+    """Finds and explains the mismatches between a tokenizer and one library."""
 
-    def __init__(self, tok: Tokenizer, library: Library) -> None:
-        self._tok, self._library = tok, library
+    def __init__(self, tok: Tokenizer, library: Library, source: str) -> None:
+        self._tok, self.library, self.source = tok, library, source
+        self._added_ids = {*tok.spec.added_by_id, *tok.spec.ids_of_type(USER_DEFINED)}
+        self.found: dict[int, Mismatch] = {}  # by document
 
-    def explain(self, text: str, ours: list[int], theirs: list[int]) -> Mismatch:
+    def check(self, texts: list[str], ours: TokenBatch, first: int) -> None:
+        """Compare the documents from number `first` on."""
+        theirs = self.library.encode_batch(texts)
+        for at in changed_documents(ours, theirs).nonzero()[0].tolist():
+            self.found[first + at] = self._explain(texts[at], ours[at], theirs[at])
+
+    def _explain(self, text: str, ours: list[int], theirs: list[int]) -> Mismatch:
         pairs = enumerate(zip_longest(ours, theirs))
         position, (our_id, their_id) = next((at, pair) for at, pair in pairs if pair[0] != pair[1])
         around = ours[max(0, position - _CONTEXT_TOKENS) : position + _CONTEXT_TOKENS]
@@ -90,21 +84,17 @@ class MismatchFinder:
             position,
             b"".join(map(self._tok.token_bytes, around)).decode(errors="ignore") or text[:40],
             None if our_id is None else self._tok.id_to_token(our_id),
-            None if their_id is None else self._library.token(their_id),
+            None if their_id is None else self.library.token(their_id),
             our_id,
             their_id,
         )
 
-    @cached_property
-    def _added_ids(self) -> set[int]:
-        spec = self._tok.spec
-        return {*spec.added_by_id, *spec.ids_of_type(USER_DEFINED)}
-
     def _stage(self, text: str, ours: list[int], theirs: list[int]) -> str:
         """The library's model is given our pre-tokens. If it then agrees, the cause lies before it."""
-        spec, library = self._tok.spec, self._library
-        unknown = {spec.unk_id}  # it may be listed as added, but it comes from the model
-        if _only(ours, self._added_ids, unknown) != _only(theirs, library.added_ids, unknown):
+        spec, library = self._tok.spec, self.library
+        # The unknown token may be listed as added, but it comes from the model.
+        added = [each for each in ours if each in self._added_ids and each != spec.unk_id]
+        if added != [each for each in theirs if each in library.added_ids and each != spec.unk_id]:
             return "added tokens"
         pre_tokens = encoder_of(self._tok).pre_tokens([text]).tolist()
         modelled = [each for piece in pre_tokens for each in library.run_model(piece.decode())]
@@ -117,8 +107,7 @@ class MismatchFinder:
         if normalized[0] != normalized[1]:
             return "normalizer"
         # With the same tokens found, only the spaces that they take or leave around them can differ.
-        has_added = _only(ours, self._added_ids, unknown)
-        return "added tokens" if has_added and self._agree_apart(text, has_added) else "pre-tokenizer"
+        return "added tokens" if added and self._agree_apart(text, added) else "pre-tokenizer"
 
     def _from_model(self, ids: list[int]) -> list[int]:
         return [each for each in ids if each not in self._added_ids]
@@ -126,8 +115,4 @@ class MismatchFinder:
     def _agree_apart(self, text: str, added: list[int]) -> bool:
         """Whether both sides agree on each stretch of text between the added tokens."""
         stretches = re.split("|".join(re.escape(self._tok.id_to_token(each)) for each in added), text)
-        return list(self._tok.encode_batch(stretches)) == self._library.encode_lists(stretches)
-
-
-def _only(ids: Sequence[int], wanted: Collection[int], unwanted: Collection[int | None]) -> list[int]:
-    return [each for each in ids if each in wanted and each not in unwanted]
+        return list(self._tok.encode_batch(stretches)) == self.library.encode_lists(stretches)

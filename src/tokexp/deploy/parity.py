@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from tokexp.corpus import CorpusLike, chunks, documents
 from tokexp.deploy.mismatch import Mismatch, MismatchFinder, originals
-from tokexp.encoding.batch import TokenBatch, changed_documents
 from tokexp.encoding.encoder import Encoder
 from tokexp.errors import TokexpError, plural, whole_number
 from tokexp.runtimes import runtimes_for
@@ -117,19 +116,6 @@ class Parity(Report):
         return super()._repr_html_() + examples
 
 
-@dataclass
-class _Check:
-    library: Library
-    source: str
-    finder: MismatchFinder
-    mismatches: dict[int, Mismatch] = field(default_factory=dict)  # by document
-
-    def run(self, texts: list[str], ours: TokenBatch, first: int) -> None:
-        theirs = self.library.encode_batch(texts)
-        for at in np.flatnonzero(changed_documents(ours, theirs)).tolist():
-            self.mismatches[first + at] = self.finder.explain(texts[at], ours[at], theirs[at])
-
-
 def parity(
     tok: TokenizerLike,
     corpus: CorpusLike,
@@ -144,29 +130,27 @@ def parity(
     If `tok` is itself such a source, it is the original. `repeats` rounds of interleaved timings run on the
     corpus's first million characters; 0 skips them.
 
-    `tok` is a Tokenizer or anything that `load` takes, and `corpus` is any corpus.
-
         print(tokexp.parity("example:mistral", "example:hi"))
     """
     repeats = whole_number("repeats", repeats, minimum=0)
     texts = documents(corpus)
     loaded = load(tok)
-    checks, skipped = _checks(loaded, tok, against)
+    finders, skipped = _finders(loaded, tok, against)
     sample: list[str] = []
     total = 0
     with progress("Checking", " documents") as bar:
         for chunk in chunks(texts, _CHUNK_CHARS):
             ours = loaded.encode_batch(chunk)
-            for check in checks:
-                check.run(chunk, ours, total)
+            for finder in finders:
+                finder.check(chunk, ours, total)
             sample, total = sample or chunk, total + len(chunk)
             bar.update(len(chunk))
-    speedups = _speedups(loaded, [check.library for check in checks], sample, repeats)
-    rows = [_row(check, total, speedup) for check, speedup in zip(checks, speedups, strict=True)]
+    speedups = _speedups(loaded, [finder.library for finder in finders], sample, repeats)
+    rows = [_row(finder, total, speedup) for finder, speedup in zip(finders, speedups, strict=True)]
     found = [
-        (check.library.name, check.source, document, *mismatch)
-        for check in checks
-        for document, mismatch in check.mismatches.items()
+        (finder.library.name, finder.source, document, *mismatch)
+        for finder in finders
+        for document, mismatch in finder.found.items()
     ]
     mismatches = pd.DataFrame(found, columns=["library", "source", "document", *Mismatch._fields])
     mismatches = mismatches.astype({"our_id": "Int64", "their_id": "Int64"})
@@ -175,7 +159,7 @@ def parity(
     return Parity(name, pd.DataFrame(rows), mismatches, skipped, timed)
 
 
-def _checks(tok: Tokenizer, source: object, against: object) -> tuple[list[_Check], dict[str, str]]:
+def _finders(tok: Tokenizer, source: object, against: object) -> tuple[list[MismatchFinder], dict[str, str]]:
     libraries: list[tuple[Library, str]] = []
     skipped = {}
     for runtime in runtimes_for(tok.spec):
@@ -200,17 +184,17 @@ def _checks(tok: Tokenizer, source: object, against: object) -> tuple[list[_Chec
         skipped.pop(library.name, None)
     if not libraries:
         raise TokexpError(f"No library can run {tok.spec.name}. {' '.join(skipped.values())}")
-    return [_Check(library, kind, MismatchFinder(tok, library)) for library, kind in libraries], skipped
+    return [MismatchFinder(tok, library, kind) for library, kind in libraries], skipped
 
 
-def _row(check: _Check, total: int, speedup: statistics.Estimate) -> dict[str, Any]:
-    matches = total - len(check.mismatches)
+def _row(finder: MismatchFinder, total: int, speedup: statistics.Estimate) -> dict[str, Any]:
+    matches = total - len(finder.found)
     return {
-        "library": check.library.name,
-        "source": check.source,
+        "library": finder.library.name,
+        "source": finder.source,
         "documents": total,
         "matches": matches,
-        "mismatches": len(check.mismatches),
+        "mismatches": len(finder.found),
         **statistics.rate_interval(matches, total).columns("match_rate"),
         **speedup.columns("speedup"),
     }
@@ -223,7 +207,7 @@ def _speedups(
     if not repeats:
         return [statistics.Estimate(np.nan, np.nan, np.nan)] * len(libraries)
     seconds = np.empty((repeats, 1 + len(libraries)))
-    with _one_thread():
+    with patch.dict(os.environ, TOKENIZERS_PARALLELISM="false"):  # `tokenizers` has no argument for this
         for turn in range(repeats):
             # A new encoder has an empty cache; the one that ran the check has seen every word already.
             encoder = Encoder(tok.spec)
@@ -236,16 +220,3 @@ def _speedups(
                     sides[side](texts)
                     seconds[turn, side] = perf_counter() - started
     return [statistics.timing_ratio(theirs, seconds[:, 0]) for theirs in seconds.T[1:]]
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """`tokenizers` has no argument for this, but reads the variable at each call."""
-    name = "TOKENIZERS_PARALLELISM"
-    before = os.environ.get(name)
-    os.environ[name] = "false"
-    try:
-        yield
-    finally:
-        del os.environ[name]
-        os.environ.update({} if before is None else {name: before})

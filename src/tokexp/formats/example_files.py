@@ -64,7 +64,7 @@ def tokenizer_file(name: str) -> Path:
 def read(name: str) -> Spec:
     path, name = tokenizer_file(name), name.removeprefix("example:")
     if path.suffix == ".json":
-        return tekken.from_dict(files.parse_json(files.read_bytes(path), path), name, path)
+        return tekken.from_dict(files.read_json(path), name, path)
     if name in _LLAMA_MARKERS:
         spec = _read_llama(name, path)
     else:

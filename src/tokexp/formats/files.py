@@ -59,9 +59,7 @@ def read_bytes(path: Path) -> bytes:
     if start.startswith(b"version https://git-lfs"):
         raise TokexpError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` beside it.")
     if re.match(rb"<(!doctype|html|head|body|\?xml)[\s>]", start):
-        raise TokexpError(
-            f"{path} is a web page (HTML), not a tokenizer file. Download the raw file instead."
-        )
+        raise TokexpError(f"{path} is a web page (HTML), not a tokenizer file. Download the raw file.")
     return data
 
 
@@ -110,12 +108,13 @@ def parse_json(data: bytes, source: object) -> dict[str, Any]:
     return content
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(read_bytes(path), path)
+
+
 def read_settings(path: Path) -> dict[str, Any]:
     """A small JSON file beside a tokenizer; empty where there is none."""
-    if not path.exists():
-        return {}
-    content = parse_json(read_bytes(path), path)
-    check_nesting(content, path)
+    check_nesting(content := read_json(path) if path.exists() else {}, path)
     return content
 
 

@@ -72,7 +72,7 @@ def read(folder: Path) -> dict[str, Any]:
 def apply(spec: Spec, config: Mapping[str, Any], source: object) -> Spec:
     """Give a tokenizer its settings, and the tokens that transformers would add because they name them."""
     with shape_errors(f"Cannot load {source}: its {CONFIG} has a malformed entry. Fix it"):
-        plain = _plain({**spec.config, **config})
+        plain = plain_settings({**spec.config, **config})
         entries = _missing_tokens(spec, config, plain)
     if entries:
         spec = sentencepiece_model.with_control_rows(hf_added.with_added(spec, spec.vocab, entries, source))
@@ -80,7 +80,7 @@ def apply(spec: Spec, config: Mapping[str, Any], source: object) -> Spec:
     return replace(spec, config=plain)
 
 
-def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
+def plain_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """One spelling for each setting: tokens as strings, and several chat templates as a dict by name."""
     plain = dict(config)
     for key, value in config.items():
@@ -141,10 +141,10 @@ def _missing_tokens(spec: Spec, config: Mapping[str, Any], plain: Mapping[str, A
             entries[content] = {**entry, "special": True}
         elif not have[content].special:
             entries[content] = {**vars(have[content]), "special": True}
-    if (model := spec.sentencepiece) is None:
+    if spec.sentencepiece is None:
         return list(entries.values())
     # SentencePiece matches user-defined pieces itself, and its dummy prefix must not join an added token.
-    own = {spec.tokens[index] for index in (model.types == USER_DEFINED).nonzero()[0]}
+    own = {spec.tokens[index] for index in spec.ids_of_type(USER_DEFINED)}
     kept = (entry for content, entry in entries.items() if entry.get("special") or content not in own)
     return [{**entry, "normalized": False} for entry in kept]
 
@@ -219,18 +219,16 @@ def settings(spec: Spec) -> dict[str, Any]:
 
     GPT-2's files, for one, never name `eos_token`. Looking that up imports transformers.
     """
-    config = _plain(spec.config)
+    config = plain_settings(spec.config)
     added = {token.content for token in spec.added}
     if found := tokenizer_class(config):
         config = _class_defaults(found) | config | {BASE_CLASS: _declared(config) or found.__name__}
     # Without this, transformers 4 also returns token_type_ids, which `generate` refuses.
     config.setdefault("model_input_names", ["input_ids", "attention_mask"])
-    config = {
-        key: value for key, value in config.items() if key not in _DROPPED and not key.endswith("_file")
-    }
-    # transformers would give a new id to any named token that the tokenizer does not have.
-    for key in [key for key, value in config.items() if key.endswith("_token") and isinstance(value, str)]:
-        if config[key] not in added:
+    for key, value in list(config.items()):
+        # transformers would give a new id to any named token that the tokenizer does not have.
+        is_missing = key.endswith("_token") and isinstance(value, str) and value not in added
+        if is_missing or key in _DROPPED or key.endswith("_file"):
             del config[key]
     if _LISTED in config:
         config[_LISTED] = [token for token in config[_LISTED] if token in added][:_MAX_LISTED]
@@ -269,7 +267,7 @@ def with_model_settings(spec: Spec, folder: Path) -> Spec:
     if not any((folder / name).is_file() for name in ("modules.json", "sentence_bert_config.json")):
         return spec
     with shape_errors(f"{folder / CONFIG} has a malformed entry. Fix it"):
-        theirs = _plain(read(folder))
+        theirs = plain_settings(read(folder))
     keys = ["model_max_length", "padding_side", "truncation_side"]
     keys += [key for key in ("pad_token", "chat_template") if not spec.config.get(key)]
     return replace(spec, config={**spec.config, **{key: theirs[key] for key in keys if key in theirs}})

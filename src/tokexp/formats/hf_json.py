@@ -21,6 +21,8 @@ from tokexp.util.memory import gc_paused
 AFFIXES = ("continuing_subword_prefix", "end_of_word_suffix")
 LONGEST_WORD = "max_input_chars_per_word"  # WordPiece makes a longer piece unknown
 
+_BPE_FLAGS = ("fuse_unk", "byte_fallback", "ignore_merges")
+
 
 def from_dict(content: Mapping[str, Any], name: str, source: object) -> Spec:
     """Check and read a tokenizer.json's content. `source` is what messages call it."""
@@ -61,9 +63,7 @@ def _option(model: Mapping[str, Any], key: str, kind: type, source: object) -> A
 
 def _read_bpe(model: Mapping[str, Any], name: str, source: object) -> tuple[Spec, dict[str, int]]:
     if model.get("dropout"):
-        raise TokexpError(
-            f'Cannot load {source}: it uses BPE dropout, so its ids are random. Set "dropout" to null.'
-        )
+        raise TokexpError(f'Cannot load {source}: BPE dropout makes its ids random. Set "dropout" to null.')
     vocab = _option(model, "vocab", dict, source) or {}
     tokens = files.tokens_by_id(vocab, source)
     unknown = _option(model, "unk_token", str, source)
@@ -75,19 +75,9 @@ def _read_bpe(model: Mapping[str, Any], name: str, source: object) -> tuple[Spec
     affixes = {key: model[key] for key in AFFIXES if _option(model, key, str, source)}
     files.check_tokens(affixes.values(), source)
     merges = _read_merges(model.get("merges"), vocab, affixes.get(AFFIXES[0], ""), source)
-    spec = Spec(
-        "chars",
-        "hf",
-        name,
-        tuple(tokens),
-        merges,
-        ignore_merges=bool(_option(model, "ignore_merges", bool, source)),
-        byte_fallback=bool(_option(model, "byte_fallback", bool, source)),
-        unk_id=vocab.get(unknown),
-        fuse_unk=bool(_option(model, "fuse_unk", bool, source)),
-        model_extras=affixes,
-    )
-    return spec, vocab
+    flags: dict[str, Any] = {flag: bool(_option(model, flag, bool, source)) for flag in _BPE_FLAGS}
+    spec = Spec("chars", "hf", name, tuple(tokens), merges, unk_id=vocab.get(unknown), **flags)
+    return replace(spec, model_extras=affixes), vocab
 
 
 def _operands(merges: Any, source: object) -> list[str]:
@@ -119,9 +109,8 @@ def _read_merges(merges: Any, vocab: Mapping[str, int], prefix: str, source: obj
         if prefix and not all(right.startswith(prefix) for right in rights):
             raise files.damaged(source, f"a merge's right part lacks the subword prefix {prefix!r}")
         tails = map(str.removeprefix, rights, repeat(prefix)) if prefix else rights
-        table[:, 2] = np.fromiter(
-            map(vocab.__getitem__, map(operator.add, lefts, tails)), np.int32, len(lefts)
-        )
+        results = map(operator.add, lefts, tails)
+        table[:, 2] = np.fromiter(map(vocab.__getitem__, results), np.int32, len(lefts))
     except KeyError as error:
         raise files.damaged(source, f"a merge needs {error!s:.80}, which the vocabulary is missing") from None
     except TypeError:
@@ -142,26 +131,16 @@ def _read_unigram(model: Mapping[str, Any], name: str, source: object) -> tuple[
                 continue
         raise files.damaged(source, f"the Unigram entry {row!r:.80} is not a piece and its score")
     tokens = tuple(row[0] for row in rows)
-    files.check_tokens(tokens, source)
-    files.check_distinct(tokens, source)
-    unk_id = model.get("unk_id")
-    vocab = dict(zip(tokens, range(len(tokens)), strict=True))
     if not tokens:
         raise files.damaged(source, "its vocabulary is empty")
-    if unk_id is not None and not files.is_id(unk_id, len(tokens)):
+    files.check_tokens(tokens, source)
+    files.check_distinct(tokens, source)
+    vocab = dict(zip(tokens, range(len(tokens)), strict=True))
+    if (unk_id := model.get("unk_id")) is not None and not files.is_id(unk_id, len(tokens)):
         raise files.damaged(source, f"its unk_id, {unk_id!r:.40}, is out of range")
-    spec = Spec(
-        "unigram",
-        "hf",
-        name,
-        tokens,
-        np.empty((0, 4), dtype=np.int32),
-        byte_fallback=bool(_option(model, "byte_fallback", bool, source)),
-        unk_id=unk_id,
-        fuse_unk=True,
-        model_extras={"scores": tuple(row[1] for row in rows)},
-    )
-    return spec, vocab
+    spec = Spec("unigram", "hf", name, tokens, np.empty((0, 4), np.int32), unk_id=unk_id, fuse_unk=True)
+    byte_fallback, scores = bool(_option(model, "byte_fallback", bool, source)), tuple(row[1] for row in rows)
+    return replace(spec, byte_fallback=byte_fallback, model_extras={"scores": scores}), vocab
 
 
 def _read_wordpiece(model: Mapping[str, Any], name: str, source: object) -> tuple[Spec, dict[str, int]]:
@@ -183,37 +162,30 @@ def to_dict(spec: Spec) -> dict[str, Any]:
     """The content of a tokenizer.json that gives the same ids, for a tokenizer of any origin."""
     if spec.sentencepiece is not None:
         spec = sentencepiece_to_hf.convert(spec)
-    vocab = hf_added.written_vocab(spec)
     added = [{"id": token.id, **hf_added.entry_of(token)} for token in spec.added]
     stages = {name: spec.pipeline.get(name) for name in hf_stages.STAGES}
-    model = {"unigram": _unigram_model, "wordpiece": _wordpiece_model}.get(spec.kind, _bpe_model)(spec, vocab)
-    return {"version": "1.0", "added_tokens": added, **stages, "model": model}
+    return {"version": "1.0", "added_tokens": added, **stages, "model": _model(spec)}
 
 
-def _bpe_model(spec: Spec, vocab: dict[str, int]) -> dict[str, Any]:
+def _model(spec: Spec) -> dict[str, Any]:
+    vocab = hf_added.written_vocab(spec)
+    unknown = None if spec.unk_id is None else spec.tokens[spec.unk_id]
+    if spec.kind == "unigram":
+        rows = [[piece, spec.model_extras["scores"][index]] for piece, index in vocab.items()]
+        return {"type": "Unigram", "unk_id": spec.unk_id, "vocab": rows, "byte_fallback": spec.byte_fallback}
+    if spec.kind == "wordpiece":
+        return {"type": "WordPiece", "unk_token": unknown, **spec.model_extras, "vocab": vocab}
     with gc_paused():
         merges = np.array(spec.tokens, dtype=object)[spec.merges[:, [LEFT, RIGHT]]].tolist()
     return {
         "type": "BPE",
         "dropout": None,
-        "unk_token": None if spec.unk_id is None else spec.tokens[spec.unk_id],
+        "unk_token": unknown,
         **{key: spec.model_extras.get(key) for key in AFFIXES},
-        "fuse_unk": spec.fuse_unk,
-        "byte_fallback": spec.byte_fallback,
-        "ignore_merges": spec.ignore_merges,
+        **{flag: getattr(spec, flag) for flag in _BPE_FLAGS},
         "vocab": vocab,
         "merges": merges,
     }
-
-
-def _unigram_model(spec: Spec, vocab: dict[str, int]) -> dict[str, Any]:
-    rows = [[piece, spec.model_extras["scores"][index]] for piece, index in vocab.items()]
-    return {"type": "Unigram", "unk_id": spec.unk_id, "vocab": rows, "byte_fallback": spec.byte_fallback}
-
-
-def _wordpiece_model(spec: Spec, vocab: dict[str, int]) -> dict[str, Any]:
-    unknown = spec.tokens[spec.unk_id or 0]
-    return {"type": "WordPiece", "unk_token": unknown, **spec.model_extras, "vocab": vocab}
 
 
 def with_specials_hidden(content: dict[str, Any]) -> dict[str, Any]:

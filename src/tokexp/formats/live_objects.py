@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import tokenizers
+
 from tokexp.errors import TokexpError, library_errors
 from tokexp.formats import files, hf_config, hf_json, hub, rank_file, sentencepiece_model, tekken
 from tokexp.spec import Spec
@@ -36,12 +38,10 @@ def read(source: Any) -> Spec:
     source = inside_mistral(source)
     if is_tekkenizer(source):
         return tekken.from_live(source)
-    if is_from(source, "tokenizers", "Tokenizer") or is_from(
-        source, "tokenizers.implementations", "BaseTokenizer"
-    ):
+    if isinstance(source, tokenizers.Tokenizer | tokenizers.implementations.BaseTokenizer):
         return _read_backend(source, "tokenizers")
     if is_from(source, "sentencepiece", "SentencePieceProcessor"):
-        return _read_processor(source, "sentencepiece")
+        return sentencepiece_model.from_bytes(model_of(source), "sentencepiece", "the SentencePieceProcessor")
     if is_from(source, "tiktoken", "Encoding"):
         # tiktoken's own guide to extending an encoding reads these three attributes.
         parts = source._mergeable_ranks, source._pat_str, source._special_tokens
@@ -63,10 +63,10 @@ def _read_backend(backend: Any, name: str) -> Spec:
     return hf_json.from_dict(files.parse_json(data, label), name, label)
 
 
-def _read_processor(processor: Any, name: str) -> Spec:
+def model_of(processor: Any) -> bytes:
     if not (data := processor.serialized_model_proto()):
         raise TokexpError("This SentencePieceProcessor has no model. Load one into it first.")
-    return sentencepiece_model.from_bytes(data, name, f"the live tokenizer {name!r}")
+    return data
 
 
 def _read_transformers(source: Any) -> Spec:

@@ -67,25 +67,17 @@ def to_bytes(
 
 
 def _public_values(values: Mapping[str, Any]) -> dict[str, Any]:
-    flags = {"protect": True} if values.get("protect") else {}
-    return {
-        key: value
-        for key, value in {**values, **flags}.items()
-        if key in _PUBLIC or value is None or isinstance(value, int | float)
-    }
+    given = {**values, "protect": True} if values.get("protect") else values
+    return {key: it for key, it in given.items() if key in _PUBLIC or isinstance(it, int | float | None)}
 
 
 def _public_changes(spec: Spec, changes: Changes) -> dict[str, Any]:
     """Rows only for tokens that the vocabulary shows anyway. Notes and reasons may quote a user's text."""
-    rows = [
-        row._replace(
-            text=spec.token_text(row.id), reason=_PUBLIC_REASON * row.reason.startswith(_PUBLIC_REASON)
-        )
-        for row in changes.rows
-        if row.action in PUBLIC_ACTIONS
-        and row.id is not None
-        and (row.token,) == spec.tokens[row.id : row.id + 1]
-    ]
+    rows = []
+    for action, token, _, index, reason in changes.rows:
+        if action in PUBLIC_ACTIONS and index is not None and (token,) == spec.tokens[index : index + 1]:
+            public_reason = _PUBLIC_REASON if reason.startswith(_PUBLIC_REASON) else ""
+            rows.append(Change(action, token, spec.token_text(index), index, public_reason))
     details = _public_values(changes.details)
     for number, row in enumerate(changes.details.get(LANGUAGES, ()), 1):  # the user chose their names
         name = row["language"] if _LANGUAGE_TAG.fullmatch(row["language"]) else f"language {number}"

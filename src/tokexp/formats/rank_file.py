@@ -76,7 +76,11 @@ def from_ranks(
     pre_tokenizers = [split_stage(pattern), hf_stages.byte_level(use_regex=False)]
     spelled, offsets = bytemap.to_unicode(b"".join(ranks)), pairwise([0, *accumulate(map(len, ranks))])
     vocab = dict(zip([spelled[start:end] for start, end in offsets], ranks.values(), strict=True))
-    specials = _one_name_each(specials, source)
+    names: dict[int, str] = {}  # tiktoken lets special tokens share an id, and tokenizer.json does not
+    for content, token_id in specials.items():
+        if (first := names.setdefault(token_id, content)) != content:
+            warn(f"In {source}, {first!r} and {content!r} share the id {token_id}. Only the first is kept.")
+    specials = {content: token_id for token_id, content in names.items()}
     if clash := vocab.keys() & specials.keys():
         raise files.damaged(source, f"{min(clash)!r} is both a special token and an ordinary one")
     tokens = files.tokens_by_id({**vocab, **specials}, source)
@@ -90,24 +94,13 @@ def from_ranks(
         name,
         tuple(tokens),
         merges.every_split(vocab, range(len(tokens))),
-        tuple(
-            AddedToken(specials[content], content) for content in sorted(specials, key=specials.__getitem__)
-        ),
+        tuple(AddedToken(token_id, names[token_id]) for token_id in sorted(names)),
         ignore_merges=True,
         pipeline={
             "pre_tokenizer": hf_stages.sequence("pre_tokenizer", pre_tokenizers),
             "decoder": hf_stages.byte_level(use_regex=True, add_prefix_space=True),
         },
     )
-
-
-def _one_name_each(specials: Mapping[str, int], source: object) -> dict[str, int]:
-    """tiktoken lets special tokens share an id, as two of o200k_harmony's do. tokenizer.json does not."""
-    names: dict[int, str] = {}
-    for name, token_id in specials.items():
-        if (first := names.setdefault(token_id, name)) != name:
-            warn(f"In {source}, {first!r} and {name!r} share the id {token_id}. Only the first is kept.")
-    return {name: token_id for token_id, name in names.items()}
 
 
 def pattern_of(spec: Spec) -> str:

@@ -35,6 +35,7 @@ class Gaps:
         self._spec, self._model, self._converted = spec, spec.sentencepiece, converted
         self._processor = sentencepiece_model.to_processor(spec)
         self._unused, self._user_defined = pieces(spec, UNUSED), pieces(spec, USER_DEFINED)
+        self._normal = set(spec.ids_of_type(NORMAL))
 
     def probes(self) -> list[str]:
         """Texts that are likely to show each gap that this model has."""
@@ -58,9 +59,7 @@ class Gaps:
         ours = self._processor.encode(text)
         if self._spec.kind == "unigram":
             return EQUAL_PATHS if self._score_the_same(ours, theirs) else None
-        if any(
-            self._lacks_character(self._spec.tokens[index] or "") for index in ours if self._is_normal(index)
-        ):
+        if any(self._lacks_character(self._spec.tokens[at] or "") for at in ours if at in self._normal):
             return MISSING_CHARACTER
         return TIED_SCORES if ours != theirs == self._without_ties.encode(text) else None
 
@@ -79,14 +78,11 @@ class Gaps:
     def _is_altered(self, piece: str) -> bool:
         return self._normalized(f"|{piece}|") != self._processor.normalize(f"|{piece}|")
 
-    def _is_normal(self, token_id: int) -> bool:
-        return bool(self._model.types[token_id] == NORMAL)
-
     def _lacks_character(self, piece: str) -> bool:
         return any(char not in self._spec.vocab for char in piece)
 
     def _score_the_same(self, ours: list[int], theirs: list[int]) -> bool:
-        if not set(theirs) - set(ours) <= set(np.flatnonzero(self._model.types == NORMAL).tolist()):
+        if not set(theirs) - set(ours) <= self._normal:
             return False
         totals = [math.fsum(self._model.scores[ids].tolist()) for ids in (ours, theirs)]
         same_text = self._processor.decode(ours) == self._processor.decode(theirs)

@@ -89,16 +89,13 @@ def _checked_proto(data: bytes, source: object) -> "ModelProto":
     if not (proto.HasField("trainer_spec") and proto.HasField("normalizer_spec")):
         raise files.damaged(source, "it is cut off: a SentencePiece model ends with settings that it lacks")
     if (kind := _KINDS[proto.trainer_spec.model_type]) not in ("BPE", "unigram"):
-        raise TokexpError(
-            f"Cannot load {source}: it is a SentencePiece {kind} model. Train one with model_type='bpe'."
-        )
+        raise TokexpError(f"Cannot load {source}: it is a SentencePiece {kind} model. Use BPE or Unigram.")
     return proto
 
 
 def with_control_rows(spec: Spec) -> Spec:
     """Give the tokens that were added after the model's last piece their scores and types."""
-    model = spec.sentencepiece
-    if model is None:
+    if (model := spec.sentencepiece) is None:
         return spec
     rows = (0, len(spec.tokens) - len(model.types))
     scores, types = np.pad(model.scores, rows), np.pad(model.types, rows, constant_values=CONTROL)
@@ -106,11 +103,8 @@ def with_control_rows(spec: Spec) -> Spec:
 
 
 def to_proto(spec: Spec) -> "ModelProto":
-    model = spec.sentencepiece
-    if model is None:
-        raise TokexpError(
-            f"{spec.name} did not come from a SentencePiece model. Load its .model file instead."
-        )
+    if (model := spec.sentencepiece) is None:
+        raise TokexpError("This tokenizer did not come from a SentencePiece model.")
     proto = parse(model.settings)
     for token, score, kind in zip(spec.tokens, model.scores.tolist(), model.types.tolist(), strict=True):
         proto.pieces.add(piece=token, score=score, type=kind)

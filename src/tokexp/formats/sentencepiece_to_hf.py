@@ -15,8 +15,7 @@ from tokexp.spec import BYTE, CONTROL, NORMAL, SPACE, UNKNOWN, UNUSED, USER_DEFI
 
 def convert(spec: Spec) -> Spec:
     """The tokenizer of origin "hf" that comes closest to one of origin "sentencepiece"."""
-    model = spec.sentencepiece
-    if model is None:
+    if (model := spec.sentencepiece) is None:
         return spec
     settings = sentencepiece_model.parse(model.settings)
     splits = _unigram_splits(spec) if spec.kind == "unigram" else _bpe_splits(spec)
@@ -114,10 +113,8 @@ def _unigram_splits(spec: Spec) -> list[Stage]:
 def _inner_cuts(spec: Spec, texts: list[str]) -> dict[str, list[int]]:
     """The character positions inside each normalized text at which SentencePiece ends a piece."""
     byte_of = {spec.tokens[index]: byte for index, byte in spec.byte_pieces.items()}
-    cuts = {}
-    for text, parts in zip(
-        texts, sentencepiece_model.to_bare_processor(spec).encode_as_pieces(texts), strict=True
-    ):
+    cuts, encoded = {}, sentencepiece_model.to_bare_processor(spec).encode_as_pieces(texts)
+    for text, parts in zip(texts, encoded, strict=True):
         starts, position = [], 0
         for part in parts:
             if byte_of.get(part, 0) & 0xC0 != 0x80:  # a continuation byte starts no character

@@ -77,9 +77,7 @@ def _checked_options(source: object, revision: object, subfolder: object) -> str
         raise TokexpError(f"subfolder must be a relative path, such as 'tokenizer', not {subfolder!r:.80}.")
     is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(os.path.expanduser(source))
     if not (is_folder or _is_hub_id(source)):
-        raise TokexpError(
-            f"subfolder is for Hub ids and folders, and {source!r:.80} is neither. Leave it out."
-        )
+        raise TokexpError(f"subfolder is for Hub ids and folders; {source!r:.80} is neither. Leave it out.")
     return str(inside)
 
 
@@ -153,9 +151,6 @@ def _read_file(path: Path, name: str, pattern: str | None) -> Loaded:
     if path.suffix.lower() == ".gguf" or files.starts_with(path, b"GGUF"):
         raise _gguf_refusal(path)
     data = files.read_bytes(path)
-    if vocab_files.looks_like_wordpiece(path, data) and not rank_file.looks_like(data):
-        _refuse_pattern(pattern, path)
-        return Loaded(vocab_files.read_wordpiece(data, path, name))
     if rank_file.looks_like(data):
         if pattern is None:
             raise TokexpError(
@@ -163,6 +158,9 @@ def _read_file(path: Path, name: str, pattern: str | None) -> Loaded:
                 "tokexp.load(path, pattern=...)."
             )
         return Loaded(rank_file.from_ranks(rank_file.parse(data, path), pattern, {}, name, path))
+    if vocab_files.looks_like_wordpiece(path, data):
+        _refuse_pattern(pattern, path)
+        return Loaded(vocab_files.read_wordpiece(data, path, name))
     if is_json(path, data):
         content = files.parse_json(data, path)
         _refuse_pattern(pattern, path)

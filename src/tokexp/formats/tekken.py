@@ -43,7 +43,8 @@ def from_dict(content: Mapping[str, Any], name: str, source: object) -> Spec:
         specials = _special_names(content.get("special_tokens"), n_special)
         if not isinstance(pattern := config["pattern"], str):
             raise TypeError("its pattern is not text")
-    return _spec(tokens, specials, pattern, settings_of(content, source), name, source)
+    presets = {PRESET: _settings(content, source)}
+    return replace(_spec(tokens, specials, pattern, name, source), presets=presets)
 
 
 def _special_names(listed: Sequence[Mapping[str, Any]] | None, count: int) -> list[str]:
@@ -55,7 +56,7 @@ def _special_names(listed: Sequence[Mapping[str, Any]] | None, count: int) -> li
     return names + [f"<SPECIAL_{index}>" for index in range(len(names), count)]
 
 
-def settings_of(content: Mapping[str, Any], source: object) -> dict[str, Any]:
+def _settings(content: Mapping[str, Any], source: object) -> dict[str, Any]:
     """The preset: the version, which decides the chat format, and the settings for images and audio."""
     with shape_errors(f"Cannot load {source}: it is no complete {NAME}. Get a fresh copy from its maker"):
         listed = content.get("special_tokens") or ()
@@ -70,8 +71,7 @@ def with_settings_beside(spec: Spec, folder: Path) -> Spec:
     """Mistral publishes tekken.json beside tokenizer.json. A save must then write both."""
     if not (path := folder / NAME).is_file():
         return spec
-    settings = settings_of(files.parse_json(files.read_bytes(path), path), path)
-    return replace(spec, presets={**spec.presets, PRESET: settings})
+    return replace(spec, presets={**spec.presets, PRESET: _settings(files.read_json(path), path)})
 
 
 def from_live(tekkenizer: Any) -> Spec:
@@ -79,7 +79,7 @@ def from_live(tekkenizer: Any) -> Spec:
     encoding, path = tekkenizer._model, tekkenizer._file_path
     name = Path(encoding.name).name
     if path is not None and path.is_file():
-        settings = settings_of(files.parse_json(files.read_bytes(path), path), path)
+        settings = _settings(files.read_json(path), path)
     else:
         settings = {"config": {"version": tekkenizer.version.value}}
         settings |= {"image": asdict(tekkenizer.image)} if tekkenizer.image else {}
@@ -87,29 +87,19 @@ def from_live(tekkenizer: Any) -> Spec:
     tokens = encoding.decode_tokens_bytes(range(tekkenizer.n_words - len(specials)))
     # mistral-common keeps the names as members of an enum, which are no plain text to JSON or pickle.
     specials = [getattr(special, "value", special) for special in specials]
-    return _spec(tokens, specials, encoding._pat_str, settings, name, f"the live tokenizer {name!r}")
+    spec = _spec(tokens, specials, encoding._pat_str, name, f"the live tokenizer {name!r}")
+    return replace(spec, presets={PRESET: settings})
 
 
-def _spec(
-    tokens: list[bytes],
-    specials: list[str],
-    pattern: str,
-    settings: dict[str, Any],
-    name: str,
-    source: object,
-) -> Spec:
+def _spec(tokens: list[bytes], specials: list[str], pattern: str, name: str, source: object) -> Spec:
     ranks = {token: index for index, token in enumerate(tokens, len(specials))}
     ids = {special: index for index, special in enumerate(specials)}
     if len(ranks) + len(ids) < len(tokens) + len(specials):
         raise files.damaged(source, "one of its tokens is a duplicate")
     spec = rank_file.from_ranks(ranks, pattern, ids, name, source)
     template = hf_stages.template({"<s>": ids["<s>"]} if "<s>" in ids else {}, {})
-    return replace(
-        spec,
-        pipeline={**spec.pipeline, "post_processor": template},
-        config={role: token for role, token in _ROLES.items() if token in ids},
-        presets={PRESET: settings},
-    )
+    config = {role: token for role, token in _ROLES.items() if token in ids}
+    return replace(spec, pipeline={**spec.pipeline, "post_processor": template}, config=config)
 
 
 def layout_problem(spec: Spec) -> str | None:

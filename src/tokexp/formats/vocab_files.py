@@ -37,9 +37,7 @@ def read_bpe(vocab: dict[str, Any], path: Path, name: str) -> Spec:
     lines = files.as_lines(files.read_bytes(merges_path), MAX_MERGES, merges_path)
     merges = [line for line in lines if line and not line.startswith("#version")]
     if lines[-1] and merges and not _is_merge(merges[-1], vocab):
-        cause = (
-            f"it is cut off, or its last merge, {merges[-1]!r:.60}, needs a token that {path.name} is missing"
-        )
+        cause = f"it is cut off, or {path.name} is missing a token of its last merge, {merges[-1]!r:.60}"
         raise files.damaged(merges_path, cause)
     source = f"{path} with {merges_path.name}"
     content = {
@@ -95,9 +93,8 @@ def _build_with_class(found: type, source: object, **options: object) -> dict[st
 
 
 def looks_like_wordpiece(path: Path, data: bytes) -> bool:
-    return path.name.endswith("vocab.txt") or (
-        path.suffix == ".txt" and bool(re.search(rb"[\r\n]\[UNK\][\r\n]", data))
-    )
+    has_unknown = path.suffix == ".txt" and re.search(rb"[\r\n]\[UNK\][\r\n]", data)
+    return path.name.endswith("vocab.txt") or bool(has_unknown)
 
 
 def read_wordpiece(data: bytes, path: Path, name: str) -> Spec:
@@ -119,11 +116,7 @@ def read_wordpiece(data: bytes, path: Path, name: str) -> Spec:
         )
         config["do_lower_case"] = False
     with shape_errors(f"Cannot load {path}: its {hf_config.CONFIG} has a malformed entry. Fix it"):
-        plain = {
-            key: value["content"] if key in _ROLES and isinstance(value, dict) else value
-            for key, value in config.items()
-        }
-        plain |= {key: str(plain[key]) for key in _ROLES if plain.get(key) is not None}
+        plain = hf_config.plain_settings(config)
     if found is None:
         config = {role: token for role, token in _ROLES.items() if token in vocab} | config
         content = _build_bert(vocab, _ROLES | plain, path)

@@ -50,10 +50,8 @@ class AutoTokenizerRuntime(Runtime):
     def verify(self, check: RuntimeCheck) -> list[Difference]:
         """It must equal `tokenizers`, which has been checked already."""
         spec, target = check.spec, check.model_config.parent
-        auto = _beside_qwen(check) or load_auto(
-            check,
-            f"AutoTokenizer cannot reload {spec.name} in {target}. Check its settings and any config.json",
-        )
+        context = f"AutoTokenizer cannot reload {spec.name} in {target}. Check its settings and config.json"
+        auto = _beside_qwen(check) or load_auto(check, context)
         if mistral.behind(auto):  # that runtime checks its own file
             return []
         advice = f"Fix the source's {hf_config.CONFIG}."
@@ -64,7 +62,7 @@ class AutoTokenizerRuntime(Runtime):
                 "tokenizer from there."
             )
         if wrong := classes.first_difference(spec, hf.reloaded(check), auto, check.texts):
-            raise refusal(spec, self.name, *wrong, advice)
+            raise refusal(spec, self.name, wrong, advice)
         return []
 
 

@@ -26,7 +26,7 @@ class Library(ABC):
     name: str
     size: int  # one more than the highest id
     added_ids: Collection[int]  # the tokens that are matched whole, before the model runs
-    has_pre_tokenizer: bool
+    has_pre_tokenizer = True
 
     def __len__(self) -> int:
         return self.size
@@ -45,8 +45,8 @@ class Library(ABC):
     @abstractmethod
     def decode_batch(self, batch: Iterable[list[int]]) -> list[str]: ...
 
-    @abstractmethod
-    def normalize(self, text: str) -> str: ...
+    def normalize(self, text: str) -> str:
+        return text
 
     @abstractmethod
     def run_model(self, pre_token: str) -> list[int]:
@@ -142,20 +142,8 @@ class Runtime:
             return []
         return explain(check.spec, check.encoder, library, check.texts, partial(self.known_cause, check.spec))
 
-    def notes(self, check: RuntimeCheck) -> list[str]:
-        """For `save`: warnings, such as why this program's file could not be written."""
-        return []
-
     def exported(self, spec: Spec) -> Library | None:
         """For `parity`: the tokenizer as tokexp writes it for this library. A TokexpError says why not."""
-        return None
-
-    def opened(self, path: Path, data: bytes, spec: Spec) -> Library | None:
-        """For `parity`: an original file of `spec` in this library, if it is of this library's format."""
-        return None
-
-    def live(self, source: object) -> Library | None:
-        """For `parity` and `compare`: a user's own object, if it is this library's. It is never changed."""
         return None
 
 
@@ -178,7 +166,7 @@ def explain(
     found: dict[str, Difference] = {}
     for each in unequal(texts, encoder.encode_batch(texts), library.encode_batch(texts)):
         if (known := cause(each)) is None:
-            raise refusal(spec, library.name, *each)
+            raise refusal(spec, library.name, each)
         found.setdefault(known, Difference(library.name, known, *each))
     return list(found.values())
 
@@ -204,15 +192,13 @@ def described(found: Sequence[Unequal], total: int) -> str | None:
 
 def run_verdict(check: RuntimeCheck, problem: str | None, setting: str = "") -> Verdict:
     """The verdict on a run over the check's texts, which found `problem` or nothing."""
-    if problem:
-        return Verdict("different", "run", setting + problem)
-    return Verdict("same", "run", f"{setting}It gives the same ids for all {len(check.texts):,} texts.")
+    agreement = f"It gives the same ids for all {len(check.texts):,} texts."
+    return Verdict("different" if problem else "same", "run", setting + (problem or agreement))
 
 
-def refusal(
-    spec: Spec, library: str, text: str, expected: object, found: object, advice: str = ""
-) -> TokexpError:
-    """The error that stops a save."""
+def refusal(spec: Spec, library: str, example: tuple[str, object, object], advice: str = "") -> TokexpError:
+    """The error that stops a save. `example` is a text, the expected result and the library's."""
+    text, expected, found = example
     advice = advice or "Run tokexp.audit and tokexp.parity on it to find the stage that differs."
     return TokexpError(
         f"{spec.name} was not exported, because {library} gives {found!r:.200} for {text!r:.200} instead of "

@@ -130,9 +130,8 @@ def build_class(spec: Spec, found: Any, settings: Mapping[str, Any], backend: to
             Path(folder, name).write_bytes(data)
         tokenizer = found.from_pretrained(folder, local_files_only=True)
     tokenizer.name_or_path = ""
-    tokenizer.init_kwargs = {
-        key: value for key, value in tokenizer.init_kwargs.items() if not str(value).startswith(folder)
-    }
+    options = tokenizer.init_kwargs.items()
+    tokenizer.init_kwargs = {key: value for key, value in options if not str(value).startswith(folder)}
     return tokenizer
 
 

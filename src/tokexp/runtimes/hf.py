@@ -2,26 +2,16 @@
 
 import json
 from collections.abc import Iterable
-from pathlib import Path
 
 import tokenizers
 
 from tokexp import bytemap
 from tokexp.encoding.encoder import Encoder
 from tokexp.errors import library_errors
-from tokexp.formats import hf_json, hf_stages, sources
+from tokexp.formats import hf_json, hf_stages
 from tokexp.formats.sentencepiece_gaps import Gaps
-from tokexp.runtimes.base import (
-    Difference,
-    Library,
-    NotApplicable,
-    Runtime,
-    RuntimeCheck,
-    Unequal,
-    explain,
-    refusal,
-    unequal,
-)
+from tokexp.runtimes import base
+from tokexp.runtimes.base import Difference, Library, NotApplicable, Runtime, RuntimeCheck, Unequal
 from tokexp.runtimes.probes import marked_texts
 from tokexp.spec import Spec
 from tokexp.util.forks import cached_property
@@ -94,20 +84,6 @@ class TokenizersRuntime(Runtime):
     def exported(self, spec: Spec) -> Library:
         return HuggingFace(hf_json.to_tokenizers(spec))
 
-    def opened(self, path: Path, data: bytes, spec: Spec) -> Library | None:
-        if not sources.is_json(path, data):
-            return None
-        sources.read(path)  # our reader goes first: it refuses damaged files on which this library aborts
-        with library_errors(f"Its own library cannot load {path}. Leave it out of against"):
-            return HuggingFace(tokenizers.Tokenizer.from_file(str(path)))
-
-    def live(self, source: object) -> Library | None:
-        backend = getattr(source, "backend_tokenizer", source)
-        if not isinstance(backend, tokenizers.Tokenizer | tokenizers.implementations.BaseTokenizer):
-            return None
-        with library_errors("Cannot copy this live tokenizer. Remove its custom Python stages"):
-            return HuggingFace(tokenizers.Tokenizer.from_str(backend.to_str()))
-
 
 def reloaded(check: RuntimeCheck) -> tokenizers.Tokenizer:
     """The folder's tokenizer.json. Two runtimes need it, and it takes a second to parse."""
@@ -135,17 +111,17 @@ def known_differences(
 ) -> list[Difference]:
     """The shortest example of each difference that cannot be helped. Changes `backend`'s settings."""
     if wrong := misnumbered(spec, backend):
-        raise refusal(spec, "tokenizers", *wrong)
+        raise base.refusal(spec, "tokenizers", wrong)
     gaps = None if spec.sentencepiece is None else Gaps(spec, backend)
 
     def cause(found: Unequal) -> str | None:
         return _listed_in_text(spec, *found) or (gaps.cause(found.text, found.theirs) if gaps else None)
 
-    found = explain(spec, encoder, HuggingFace(backend), probe + (gaps.probes() if gaps else []), cause)
+    found = base.explain(spec, encoder, HuggingFace(backend), probe + (gaps.probes() if gaps else []), cause)
     marked = marked_texts(spec)
     theirs = HuggingFace(backend, allow_special=True).encode_batch(marked)
-    for first in unequal(marked, encoder.encode_batch(marked, True), theirs):
-        raise refusal(spec, "tokenizers", *first)
+    for first in base.unequal(marked, encoder.encode_batch(marked, True), theirs):
+        raise base.refusal(spec, "tokenizers", first)
     decoded = next(gaps.unequal_decodings(sorted(probe, key=len)), None) if gaps else None
     return found + ([Difference("tokenizers", *decoded)] if decoded else [])
 

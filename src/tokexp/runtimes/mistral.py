@@ -7,7 +7,7 @@ from typing import Any
 
 from tokexp import bytemap
 from tokexp.errors import TokexpError, library_errors, require
-from tokexp.formats import files, live_objects, sources, tekken
+from tokexp.formats import live_objects, sources, tekken
 from tokexp.runtimes import ranks
 from tokexp.runtimes.base import Library, NotApplicable, Runtime, RuntimeCheck
 from tokexp.spec import Spec
@@ -18,7 +18,6 @@ _MODULE = "mistral_common.tokens.tokenizers.tekken"
 
 class MistralCommon(Library):
     name = "mistral-common"
-    has_pre_tokenizer = True
 
     def __init__(self, tekkenizer: Any) -> None:
         self._tekkenizer = tekkenizer
@@ -30,9 +29,6 @@ class MistralCommon(Library):
 
     def decode_batch(self, batch: Iterable[list[int]]) -> list[str]:
         return list(map(self._tekkenizer.decode, batch))
-
-    def normalize(self, text: str) -> str:
-        return text
 
     @cached_property
     def _tiktoken(self) -> Library:
@@ -67,34 +63,17 @@ class MistralCommonRuntime(Runtime):
             raise NotApplicable(f"It is not installed, so {tekken.NAME} was not tried.") from None
         if not check.is_saving:
             sources.read(path)  # our reader goes first: it says what is wrong with a damaged file
-        return _open(path)
+        return from_file(path)
 
     def files(self, spec: Spec) -> dict[str, bytes]:
         return {tekken.NAME: tekken.to_bytes(spec)} if not unsupported_reason(spec) else {}
-
-    def notes(self, check: RuntimeCheck) -> list[str]:
-        if (check.folder / tekken.NAME).is_file():
-            return []
-        return [
-            f"No {tekken.NAME} was written for {check.spec.name}, so mistral-common cannot load it. "
-            f"{unsupported_reason(check.spec)} Use tokenizer.json instead."
-        ]
 
     def exported(self, spec: Spec) -> Library:
         if reason := unsupported_reason(spec):
             raise TokexpError(reason)
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, tekken.NAME)).write_bytes(tekken.to_bytes(spec))
-            return _open(path)
-
-    def opened(self, path: Path, data: bytes, spec: Spec) -> Library | None:
-        if b'"default_vocab_size"' not in data or not tekken.looks_like(files.parse_json(data, path)):
-            return None
-        sources.read(path)
-        return _open(path)
-
-    def live(self, source: object) -> Library | None:
-        return behind(source)
+            return from_file(path)
 
 
 def behind(source: object) -> Library | None:
@@ -108,9 +87,7 @@ def unsupported_reason(spec: Spec) -> str | None:
     return ranks.missing_feature(spec) or tekken.layout_problem(spec) or ranks.merge_conflict(spec)
 
 
-def _open(path: Path) -> Library:
+def from_file(path: Path) -> Library:
     module = require(_MODULE, "examples")
-    with library_errors(
-        f"mistral-common cannot load {path.name}. Upgrade it, or check the base's {tekken.NAME}"
-    ):
+    with library_errors(f"mistral-common cannot load {path.name}. Upgrade it, or check the base's file"):
         return MistralCommon(module.Tekkenizer.from_file(path))

@@ -8,7 +8,6 @@ in the order of their results' ids, the two rules take the same steps on every t
 """
 
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ import numpy as np
 from tokexp import bytemap
 from tokexp.encoding import reference
 from tokexp.errors import TokexpError
-from tokexp.formats import live_objects, rank_file
+from tokexp.formats import rank_file
 from tokexp.formats.hf_stages import steps
 from tokexp.runtimes.base import Library, Runtime, RuntimeCheck, Verdict, disagreement
 from tokexp.spec import RESULT, Spec
@@ -28,7 +27,6 @@ _STRAY_MERGES = 100
 
 class Tiktoken(Library):
     name = "tiktoken"
-    has_pre_tokenizer = True
 
     def __init__(self, encoding: Any, always: Collection[str] = ()) -> None:
         """`always` names the special tokens that stand for ordinary added tokens, which match in any text."""
@@ -45,9 +43,6 @@ class Tiktoken(Library):
 
     def decode_batch(self, batch: Iterable[list[int]]) -> list[str]:
         return list(map(self._encoding.decode, batch))
-
-    def normalize(self, text: str) -> str:
-        return text
 
     @cached_property
     def _unsplit(self) -> Any:
@@ -89,22 +84,9 @@ class TiktokenRuntime(Runtime):
             raise TokexpError(reason)
         first_built = list(dict.fromkeys(spec.merges[:, RESULT].tolist()))
         if np.count_nonzero(np.diff(first_built) < 0) > _STRAY_MERGES:
-            raise TokexpError(
-                "It merges in the order of the ids, and this tokenizer has its ids in another order."
-            )
-        return Tiktoken(
-            rank_file.to_tiktoken(spec), [token.content for token in spec.added if not token.special]
-        )
-
-    def opened(self, path: Path, data: bytes, spec: Spec) -> Library | None:
-        """A rank file holds no regex, so it runs with that of `spec`."""
-        if not rank_file.looks_like(data):
-            return None
-        ranks = rank_file.parse(data, path)
-        return Tiktoken(rank_file.encoding(path.name, rank_file.pattern_of(spec), ranks))
-
-    def live(self, source: object) -> Library | None:
-        return Tiktoken(source) if live_objects.is_from(source, "tiktoken", "Encoding") else None
+            raise TokexpError("It merges in the order of the ids, and this tokenizer has another order.")
+        always = [token.content for token in spec.added if not token.special]
+        return Tiktoken(rank_file.to_tiktoken(spec), always)
 
 
 def _missing_byte(spec: Spec) -> str | None:
@@ -146,16 +128,13 @@ def merge_conflict(spec: Spec) -> str | None:
     """Why ranks could merge some text differently from the merge list, or None if they cannot."""
     if spec.origin == "tiktoken":  # its merges were derived from ranks
         return None
-    vocab = spec.vocab
     latest, latest_text = -1, ""
     for index in spec.ordinary.nonzero()[0].tolist():
-        token = spec.tokens[index] or ""
-        if len(token) < 2:
+        if len(token := spec.tokens[index] or "") < 2:
             continue
         parts, text = reference.parts(spec, token, at_least=2), spec.token_text(index)
-        merge = (
-            spec.pairs.get((vocab.get(parts[0], -1), vocab.get(parts[1], -1))) if len(parts) == 2 else None
-        )
+        ids = [spec.vocab.get(part, -1) for part in parts]
+        merge = spec.pairs.get((ids[0], ids[1])) if len(ids) == 2 else None
         if merge is None and (len(parts) == 2 or not spec.ignore_merges):
             return f"It would give the token {text!r} where the merges leave {len(parts)} parts."
         if merge is not None:

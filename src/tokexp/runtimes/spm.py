@@ -5,8 +5,8 @@ from pathlib import Path
 
 import sentencepiece
 
-from tokexp.errors import TokexpError, library_errors
-from tokexp.formats import files, manifest, rank_file, sentencepiece_model
+from tokexp.errors import library_errors
+from tokexp.formats import files, manifest, sentencepiece_model
 from tokexp.runtimes.base import Library, NotApplicable, Runtime, RuntimeCheck, Unequal
 from tokexp.spec import USER_DEFINED, Spec
 from tokexp.util.forks import cached_property
@@ -58,29 +58,15 @@ class SentencePieceRuntime(Runtime):
     def open_saved(self, check: RuntimeCheck) -> Library:
         if (path := model_file(check.folder)) is None:
             byte_level = check.spec.rules.byte_level
-            raise NotApplicable(
-                "It cannot run byte-level BPE." if byte_level else "The folder has no .model file."
-            )
-        return _open(path, files.read_bytes(path), check.is_saving)
+            raise NotApplicable("It cannot run byte-level BPE." if byte_level else "There is no .model file.")
+        return from_file(path, check.is_saving)
 
     def known_cause(self, spec: Spec, found: Unequal) -> str | None:
         added = (spec.added_by_id[index] for index in found.ours if index in spec.added_by_id)
         return None if all(token.special for token in added) else ADDED_IN_TEXT
 
     def exported(self, spec: Spec) -> Library:
-        if spec.sentencepiece is None:
-            raise TokexpError("This tokenizer did not come from a SentencePiece model.")
         return SentencePiece(sentencepiece_model.to_processor(spec))
-
-    def opened(self, path: Path, data: bytes, spec: Spec) -> Library | None:
-        return _open(path, data) if data.startswith(b"\n") and not rank_file.looks_like(data) else None
-
-    def live(self, source: object) -> Library | None:
-        if not isinstance(source, sentencepiece.SentencePieceProcessor):
-            return None
-        if not source.serialized_model_proto():
-            raise TokexpError("This SentencePieceProcessor has no model. Load one into it first.")
-        return SentencePiece(source)
 
 
 def model_file(folder: Path) -> Path | None:
@@ -89,7 +75,8 @@ def model_file(folder: Path) -> Path | None:
     return next((path for path in paths if files.read_bytes(path).startswith(b"\n")), None)
 
 
-def _open(path: Path, data: bytes, is_ours: bool = False) -> Library:
+def from_file(path: Path, is_ours: bool = False) -> Library:
+    data = files.read_bytes(path)
     if not is_ours:  # our reader refuses damaged files on which this library aborts
         sentencepiece_model.from_bytes(data, path.name, path)
     with library_errors(f"sentencepiece cannot load {path.name}"):

@@ -5,7 +5,6 @@ installed), and whether its own converter writes the file that it needs (`conver
 """
 
 from dataclasses import replace
-from typing import Literal
 
 from tokexp.errors import TokexpError
 from tokexp.formats import files, gguf_vocabulary, model_config, sentencepiece_model
@@ -29,27 +28,29 @@ class LlamaCppRuntime(Runtime):
             found = f"The file that {converter.SCRIPT} writes gives the same ids."
             return Verdict("conditional" if any(caveats) else "same", "run", _join(*caveats, found))
 
-        run, failure = _attempt(check, name)
+        run, failure = None, None
+        try:
+            if name is not None and program.is_installed():
+                run = program.compare(check, gguf_vocabulary.encoding_fields(spec, name))
+        except TokexpError as error:
+            failure = f"It could not be run: {error}"
         under = f"As {name!r}" if spec.rules.byte_level else "In GGUF"
         if run and run.problem:
             found = f"{under}, {program.PROGRAM} was run. {run.problem}"
             return Verdict("different", "run", _join(reason, found, stock))
         if reason:
-            return Verdict(
-                "different" if is_certain else "conditional", "inferred", _join(reason, stock, failure)
-            )
+            reasons = _join(reason, stock, failure)
+            return Verdict("different" if is_certain else "conditional", "inferred", reasons)
         if check.is_edited and spec.rules.byte_level and not check.checkout:
             stock = f"By itself, {converter.SCRIPT} may not recognise an edited tokenizer."
         conditions = [stock, *caveats, *(run.gaps if run else [*program.unchecked(spec), failure])]
         if run:
             found = f"{under}, {program.PROGRAM} gives the same ids for {run.same:,} texts."
         else:
-            found = (
-                f"{under}, build {builtins.BUILD} has the same rules. Install {program.PROGRAM} to run it."
-            )
+            found = f"{under}, build {builtins.BUILD} has the same rules. Install {program.PROGRAM} to check."
         advice = "Convert with tokexp.export_gguf." if stock or not check.checkout else None
-        verdict: Literal["conditional", "same"] = "conditional" if any(conditions) else "same"
-        return Verdict(verdict, "run" if run else "inferred", _join(*conditions, found, advice))
+        reasons = _join(*conditions, found, advice)
+        return Verdict("conditional" if any(conditions) else "same", "run" if run else "inferred", reasons)
 
 
 def with_scores(check: RuntimeCheck) -> Spec:
@@ -64,16 +65,6 @@ def with_scores(check: RuntimeCheck) -> Spec:
         return spec
     scored = replace(spec, origin="sentencepiece", sentencepiece=own.sentencepiece)
     return sentencepiece_model.with_control_rows(scored)
-
-
-def _attempt(check: RuntimeCheck, name: str | None) -> tuple[program.Comparison | None, str | None]:
-    """The comparison if one can be made, or else why an installed program made none."""
-    if name is None or not program.is_installed():
-        return None, None
-    try:
-        return program.compare(check, gguf_vocabulary.encoding_fields(check.spec, name)), None
-    except TokexpError as error:
-        return None, f"It could not be run: {error}"
 
 
 def _join(*sentences: str | None) -> str:

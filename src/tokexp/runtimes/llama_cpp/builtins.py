@@ -54,7 +54,7 @@ def unsupported_reason(spec: Spec) -> str | None:
     """One sentence on why llama.cpp cannot give this tokenizer's ids, or None. Nothing is run."""
     if problem := certain_reason(spec):
         return problem
-    if spec.kind not in _PROBLEMS:
+    if not spec.rules.has_merges:
         return (
             f"llama.cpp runs {spec.rules.label} at most for the architectures that came with it, and tokexp "
             "neither writes nor checks such a GGUF file."
@@ -66,9 +66,8 @@ def unsupported_reason(spec: Spec) -> str | None:
 
 def certain_reason(spec: Spec) -> str | None:
     """`unsupported_reason`, without what tokexp cannot judge: other kinds, and unknown regexes."""
-    if spec.kind not in _PROBLEMS:
-        return None
-    return _PROBLEMS[spec.kind](spec) or _entry_problem(spec)
+    check = {"bytes": _byte_level_problem, "chars": _character_problem}.get(spec.kind)
+    return (check(spec) or _entry_problem(spec)) if check else None
 
 
 def nearest_name(spec: Spec) -> str | None:
@@ -127,9 +126,6 @@ def _character_problem(spec: Spec) -> str | None:
     if needed := [name for name, is_needed in lacking.items() if is_needed]:
         return f"llama.cpp's SentencePiece BPE does not support {' or '.join(needed)}."
     return None
-
-
-_PROBLEMS = {"bytes": _byte_level_problem, "chars": _character_problem}
 
 
 def _only_escapes_spaces(spec: Spec) -> bool:

@@ -153,19 +153,15 @@ def _split_at(ids: list[int], marker: int, count: int) -> TokenBatch:
 def tokenize(file: Path, text: str, special: bool = False) -> list[int]:
     """The ids that llama.cpp gives a text, without BOS. With `special`, it matches special tokens."""
     command = [shutil.which(PROGRAM) or PROGRAM, "-m", str(file), "--ids", "--no-bos", "--no-escape"]
-    command += [] if special else ["--no-parse-special"]
+    command += ["--stdin"] if special else ["--no-parse-special", "--stdin"]
     try:
-        done = subprocess.run(
-            [*command, "--stdin"], input=text.encode(), capture_output=True, timeout=_TIMEOUT
-        )
+        done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=_TIMEOUT)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise TokexpError(f"{PROGRAM} did not run ({error!s:.200}).") from error
     if done.returncode == 0 and (ids := re.search(rb"^\[[\d, ]*\]\s*$", done.stdout, re.MULTILINE)):
         return json.loads(ids[0])
     lines = done.stderr.decode(errors="replace").strip().splitlines() or ["no message"]
-    cause = next(
-        (line for line in lines if re.search("error|assert|what\\(", line, re.IGNORECASE)), lines[-1]
-    )
+    cause = next(filter(re.compile(r"(?i)error|assert|what\(").search, lines), lines[-1])
     raise TokexpError(
         f"{PROGRAM} gave no ids (exit status {done.returncode}: {cause.strip():.300}). Install build "
         f"{builtins.BUILD} or newer, as new as any checkout, or take it off the PATH to skip the check."
