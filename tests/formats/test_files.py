@@ -51,7 +51,7 @@ def test_what_a_failed_download_leaves(tmp_path, name, data, cause):
 
 @pytest.mark.parametrize("name", CLEAN)
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
-def test_a_file_that_is_rule_off(tmp_path, name, share):
+def test_a_file_that_is_cut_off(tmp_path, name, share):
     data = CLEAN[name][: int(len(CLEAN[name]) * share)].rstrip()
     assert_refused(tmp_path, name, data, "cut off")
 

@@ -36,7 +36,8 @@ def rename_special_tokens(base: TokenizerLike, names: Mapping[str, str]) -> Toke
         raise TokexpError(f"names gives two tokens one name: {reprlib.repr(names)}. Give each its own.")
     spec = with_promoted(base.spec, {old: index for old, index in ids.items() if base.spec.ordinary[index]})
     # A class's default tokens, such as GPT-2's eos_token, are in no file until they are spelled out.
-    roles = {key: it for key, it in hf_config.settings(spec).items() if isinstance(it, str) and it in names}
+    settings = hf_config.settings(spec)
+    roles = {key: name for key, name in settings.items() if isinstance(name, str) and name in names}
     spec = hf_rewrites.renamed(replace(spec, config={**roles, **spec.config}), names)
     spec = _with_templates_renamed(spec, base.spec, names)
     _check_chats(base, Tokenizer(spec), names)

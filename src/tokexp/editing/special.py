@@ -159,8 +159,10 @@ def with_named_tokens(
     special = {token.content: token.id for token in spec.added if token.special}
     new = [name for name in names if name not in special]
     spec, added = _appended(spec, new, "special token")
-    kept = [Change("skipped", it, it, special[it], "already special") for it in names if it in special]
-    listed = [*spec.config.get("additional_special_tokens", ()), *(it for it in new if it not in unlisted)]
+    old = [name for name in names if name in special]
+    kept = [Change("skipped", name, name, special[name], "already special") for name in old]
+    listed = list(spec.config.get("additional_special_tokens", ()))
+    listed += [name for name in new if name not in unlisted]
     # Whisper's class takes the id after the last of this list for its first timestamp.
     listed.sort(key=lambda name: name == LAST_BEFORE_TIMESTAMPS)
     return replace(spec, config={**spec.config, "additional_special_tokens": listed}), (*added, *kept)

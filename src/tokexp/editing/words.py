@@ -46,7 +46,8 @@ def add_words(
     marked = Target(_scripts(term for term in terms if matching(r"\p{M}", term)))
     joined = _scripts(term for term in terms if " " in term)
     start = starting_point(base, split, runtime, read_protected(base, protect), marked, joined)
-    dropped = [it for it in terms if it.isspace() and it not in base.decode(base.encode(_LEAD + it + _LEAD))]
+    spaces = filter(str.isspace, terms)
+    dropped = [term for term in spaces if term not in base.decode(base.encode(_LEAD + term + _LEAD))]
     forms = {term: _forms(start.tok, term, split == "phrases") for term in terms if term not in dropped}
     wanted = dict.fromkeys(token for each in forms.values() for form in each for token in form)
     # These are one token without any merge, unless they stand inside a phrase.

@@ -68,7 +68,7 @@ def to_bytes(
 
 def _public_values(values: Mapping[str, Any]) -> dict[str, Any]:
     given = {**values, "protect": True} if values.get("protect") else values
-    return {key: it for key, it in given.items() if key in _PUBLIC or isinstance(it, int | float | None)}
+    return {key: given[key] for key in given if key in _PUBLIC or isinstance(given[key], int | float | None)}
 
 
 def _public_changes(spec: Spec, changes: Changes) -> dict[str, Any]:

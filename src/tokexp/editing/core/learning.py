@@ -77,7 +77,8 @@ class Policy:
         self.skip = checked_skip(skip)
         default_digits = PRIVATE_DIGITS if PRIVATE in self.skip else None
         self.max_digits = default_digits if max_digits is None else whole_number("max_digits", max_digits, 0)
-        self.arguments = {key: list(it) if isinstance(it, tuple) else it for key, it in vars(self).items()}
+        given = vars(self).items()  # for the recipe
+        self.arguments = {key: list(value) if isinstance(value, tuple) else value for key, value in given}
         self.unit = 1.0  # the most that one occurrence counts, once the corpora have their weights
 
     @property

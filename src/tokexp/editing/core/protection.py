@@ -130,7 +130,9 @@ def verify(new: Spec, protected: Protected, cause: str = "the new tokens change 
     for text, _, _ in _changed(new, protected):
         words = [each.content for each in new.added if each.single_word and not each.special]
         if words and not new.rules.has_merges:
-            cause = f"{words[0]!r} matches only as a whole word until tokens follow it. Add it last"
+            cause = (
+                f"{words[0]!r} matches only as a whole word until tokens follow it. Add it in the last edit"
+            )
         raise TokexpError(
             f"protect: the ids of {text[:60]!r} cannot be kept, because {cause}, or take that document out "
             "of protect."

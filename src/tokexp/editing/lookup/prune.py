@@ -51,7 +51,8 @@ def cheapest(tok: Tokenizer, inputs: PruneInputs, n_tokens: int) -> tuple[dict[i
         foreign = [text for text in texts if not characters.issuperset(text)]
         unused = [text for text in texts if text not in present and characters.issuperset(text)]
         yield from ((model.ids[text], 0.0) for text in [*foreign, *_interleaved(unused, lossy)])
-        for token, growth in removals(lattice, {present[it]: priors[it] for it in texts if it in present}):
+        used = {present[text]: priors[text] for text in texts if text in present}
+        for token, growth in removals(lattice, used):
             yield model.ids[lattice.texts[token]], growth
 
     first = [text for text in removable if model.ids[text] in inputs.unwanted]
