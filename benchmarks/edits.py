@@ -20,6 +20,7 @@ from itertools import combinations
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
+from sentencepiece import SentencePieceProcessor
 
 import tokexp
 from tokexp.editing.core.draft import INTERMEDIATE, Draft
@@ -98,7 +99,9 @@ def fewest_intermediates(base: tokexp.Tokenizer, new: tokexp.Tokenizer) -> int:
 
 
 def graft(_: Path) -> None:
-    donor = hf_hub_download("FacebookAI/xlm-roberta-base", "sentencepiece.bpe.model")
+    donor = SentencePieceProcessor(
+        model_file=hf_hub_download("FacebookAI/xlm-roberta-base", "sentencepiece.bpe.model")
+    )
     with measured("100,000 tokens from XLM-R onto Llama 3, loading included"):
         base = tokexp.load(LLAMA3)
         new = tokexp.graft(base, donor, 100_000)

@@ -19,6 +19,7 @@ from typing import Any
 
 import tokenizers
 from huggingface_hub import hf_hub_download
+from sentencepiece import SentencePieceProcessor
 
 import tokexp
 from tokexp.formats import hf_json, sentencepiece_model
@@ -66,7 +67,7 @@ def graft(corpora: Path, base: str, language: str) -> None:
 
 def libraries(corpora: Path, base: str, language: str) -> None:
     """From the .model, where there are two libraries to agree."""
-    old = tokexp.load(hf_hub_download(base, MODEL_FILES[base]))
+    old = tokexp.load(SentencePieceProcessor(model_file=hf_hub_download(base, MODEL_FILES[base])))
     new, cost = timed(tokexp.extend, old, corpora / f"{language}.train.txt", ROWS)
     news = lines(corpora, f"parallel/{language}")
     texts = news + lines(corpora, f"{language}.test")

@@ -192,6 +192,7 @@ def test_cuts_that_marks_would_not_remove_give_no_advice_to_use_it():
 
 def test_xlm_r_onto_llama3_reloads_with_every_id_in_place(tmp_path):
     base = loaded("example:llama3")
+    hub_file(XLMR, "config.json")  # beside it, the .model file has the model's 250,002 ids
     new = tokexp.graft(base, hub_file(XLMR, "sentencepiece.bpe.model"), 3000)
     library = tokenizers.Tokenizer.from_file(str(new.save(tmp_path) / "tokenizer.json"))
     assert [library.id_to_token(index) for index in range(len(base))] == list(base.spec.tokens)
