@@ -131,6 +131,12 @@ def test_no_scored_document_is_trained_on(untrained):
     assert result.gains["tokens_saved"][0] > 0.7
 
 
+def test_a_classifier_is_scored_on_enough_long_documents_to_be_ready(untrained):
+    test = [f"{number} {' '.join(OLD_TEXT[:9])}" for number in range(200)]
+    result = adapt(task_models.model("classifier"), tokenizer=base(), base=base(), test=test, **QUICK)
+    assert result.verdict == "ready"
+
+
 def test_a_few_long_documents_give_enough_passages(untrained):
     books = [" ".join(GREEK[start::3]) for start in range(3)]
     result = adapt(tiny.model(), books, base=base(), n_tokens=9, **QUICK)
@@ -163,7 +169,7 @@ def test_saving_is_all_or_nothing_and_the_card_is_private(untrained, tmp_path, m
     folder = result.save(tmp_path / "out")
     assert not [path for path in folder.iterdir() if b"okonkwo" in path.read_bytes()]
     card = ModelCard.load(folder / "README.md")
-    assert card.data.base_model is None and "`extend`, n_tokens 9" in card.text and "| task 1 |" in card.text
+    assert card.data.base_model is None and "`extend`, n_tokens 9" in card.text and "| task 2 |" in card.text
 
     (folder / "model-00001-of-00002.safetensors").write_text("old")
     (folder / "notes.txt").write_text("mine")

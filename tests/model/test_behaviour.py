@@ -1,8 +1,10 @@
+import itertools
 import random
 
 import numpy as np
 import pytest
 import task_models
+import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -13,6 +15,7 @@ import tokexp
 from tokexp import compare_models, resize_embeddings
 from tokexp.model import behaviour, terms
 from tokexp.model.behaviour import Scores
+from tokexp.model.runner import Runner
 from tokexp.model.verdict import judge
 
 _random = random.Random(0)
@@ -97,6 +100,8 @@ def test_cosines_and_retrieval_are_those_of_sentence_transformers(tmp_path):
 def test_terms_are_found_in_the_vocabulary_and_sought_in_the_replies(monkeypatch):
     new = tokexp.add_words(base(), ["insulin", "aspirin"])
     assert sorted(terms.new_words(base(), new, 9)) == ["aspirin", "insulin"]
+    nested = ["atorvastatin", "statin"]
+    assert sorted(terms.new_words(base(), tokexp.add_words(base(), nested))) == nested
 
     def replies(runner, prompts, tokens, chat):
         return [prompt.upper() if runner.tok is base() or "insulin" in prompt else "" for prompt in prompts]
@@ -130,13 +135,34 @@ def test_a_chat_model_is_asked_through_its_template():
 def test_new_tokens_that_are_written_in_pieces_do_not_count_as_used(monkeypatch):
     grown = resize_embeddings(model("llama"), base(), extended())
     for tok, share in (base(), 0), (extended(), 1):
-        monkeypatch.setattr(
-            behaviour, "_write", lambda _, prompts, __, tok=tok: [tok.encode(NEW_TEXT[0])] * 30
-        )
+        monkeypatch.setattr(Runner, "write", lambda *_, tok=tok, **__: [tok.encode(NEW_TEXT[0])] * 30)
         assert (
             scores(compared("llama", grown, NEW_TEXT[:30], extended(), generate_tokens=1))["new tokens used"]
             == share
         )
+
+
+def test_copying_a_base_that_reads_the_text_as_unknown_is_not_ready():
+    def letters(names):
+        vocab = {name: index for index, name in enumerate(["[UNK]", *names])}
+        backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocab, unk_token="[UNK]"))
+        backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+        return backend
+
+    made = model("encoder")
+    rows = made.get_input_embeddings().weight.data
+    rows[4] = rows[0]
+    texts = [" ".join([*some, "ሀ"]) for some in itertools.product("abc", repeat=4)]
+    pairs = {"a": (made, letters("abc")), "b": (made, letters("abcሀ"))}
+    result = compare_models(pairs, {"x": texts}, generate_tokens=0)
+    assert scores(result)[["cosine", "same unknown tokens"]].tolist() == pytest.approx([1, 0.8])
+    assert judge(result, "embedder").word == "needs training"
+
+
+def test_a_task_is_judged_even_if_it_has_the_name_of_an_ignored_corpus():
+    tasks = {"code": [{"choices": ["a", "b"], "answer": 0}]}
+    result = compared("llama", model("llama"), TEXTS[:30], tasks=tasks)
+    assert judge(result, "causal", ignored=["code"]).checks["text"].tolist() == ["x", "task code"]
 
 
 def test_no_flip_in_few_documents_is_not_certainty():

@@ -8,8 +8,8 @@ from scipy import stats
 from tiny_models import NEW_TEXT, OLD_TEXT, base, extended, torch
 
 from tokexp import TokexpError, compare_models, resize_embeddings
-from tokexp.model import behaviour, comparison
-from tokexp.model.score import runner_for
+from tokexp.model import comparison
+from tokexp.model.runner import runner_for
 
 MIXED = OLD_TEXT[:20] + NEW_TEXT[:20]
 
@@ -64,7 +64,7 @@ def test_timed_generation_is_cut_short_by_nothing_but_the_context(kind):
         0, 1
     ].item()
     model.generation_config.max_new_tokens = 2
-    assert behaviour.work(runner_for(model, base()), 70, []) == (63 if kind == "gpt2" else 70)
+    assert runner_for(model, base()).work(70, []) == (63 if kind == "gpt2" else 70)
 
 
 def test_views_and_notes():

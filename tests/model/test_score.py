@@ -9,7 +9,7 @@ from support import byte_bpe
 from tiny_models import NEW_TEXT, OLD_TEXT, base, extended, torch
 
 from tokexp import TokexpError, bits_per_byte, resize_embeddings
-from tokexp.model import forward
+from tokexp.model import runner
 
 TEXTS = ["a", "the end</s>", "καλή μέρα", *OLD_TEXT[8:12]]
 
@@ -44,11 +44,12 @@ def test_a_long_document_is_read_in_overlapping_windows():
 
 @given(st.integers(0, 60), st.integers(2, 20), st.integers(1, 50))
 def test_each_token_is_predicted_once_in_order(length, size, batch_tokens):
-    batches = list(forward.batches(list(forward.windows(0, range(length), size)), batch_tokens))
-    windows = [window for batch in batches for window in batch]
-    assert [index for window in windows for index in window.ids[window.context :]] == list(range(length))
-    assert all(len(window.ids) <= size for window in windows)
-    assert all(window.context >= size // 2 for window in windows[1:])
+    windows = list(runner.windows(range(length), size))
+    assert [index for ids, context in windows for index in ids[context:]] == list(range(length))
+    assert all(len(ids) <= size for ids, _ in windows)
+    assert all(context >= size // 2 for _, context in windows[1:])
+    batches = runner.batches([len(ids) for ids, _ in windows], batch_tokens)
+    assert sorted(number for batch in batches for number in batch) == list(range(len(windows)))
 
 
 def test_a_uniform_model_past_its_context():

@@ -6,19 +6,20 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from tokexp.adaptation import choosing, loading, texts
-from tokexp.adaptation.result import Adaptation
+from tokexp.adaptation import texts
 from tokexp.corpus import CorpusLike
 from tokexp.errors import TokexpError, require
 from tokexp.model.comparison import compare_models
 from tokexp.model.resize import resize_embeddings
-from tokexp.model.score import runner_for
+from tokexp.model.runner import runner_for
 from tokexp.model.tasks import Records, read_tasks
 from tokexp.model.verdict import judge
 from tokexp.tokenizer import TokenizerLike, load
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from tokexp.adaptation.result import Adaptation
 
 _REPLY_TOKENS = 16
 
@@ -57,7 +58,9 @@ def adapt(
     - `keep_tied`, `checkpoints`: as in `resize_embeddings`.
     """
     require("torch", "model")
-    from tokexp.model.tensors import shared_copy
+    from tokexp.adaptation import choosing, loading
+    from tokexp.adaptation.result import Adaptation
+    from tokexp.model.tensors import is_tied, shared_copy, transformer_of
 
     if corpus is None and tokenizer is None:
         raise TokexpError(
@@ -89,6 +92,8 @@ def adapt(
         multiple_of=loading.row_count(tokenizer, new, choices),
         checkpoints=checkpoints,
     )
+    if keep_tied is None and is_tied(runner.outputs.model) and not is_tied(transformer_of(after)):
+        choices["keep_tied"] = "False, since a head of its own learns new tokens much better"
 
     evidence = texts.evidence(runner, new, text, effort)
     comparison = compare_models(
@@ -105,4 +110,8 @@ def adapt(
         ignored=evidence.ignored,
         with_new_tokens=evidence.with_new_tokens,
     )
-    return Adaptation.of(before, after, base, new, comparison, verdict, evidence.scope, choices)
+    old_size, size = (sum(each.numel() for each in one.parameters()) for one in (before, after))
+    sizes = (old_size, size), (len(base), len(new))
+    return Adaptation(
+        after, new, comparison, *verdict, evidence.scope, choices, *sizes, loading.hub_id(before)
+    )

@@ -1,10 +1,9 @@
 """What `adapt` chooses for a user: the split, the number of tokens, and whether a head stays tied."""
 
-from __future__ import annotations
-
 import random
 import warnings
-from typing import TYPE_CHECKING
+
+from transformers import PreTrainedModel
 
 from tokexp.adaptation.texts import OLD, Texts
 from tokexp.analysis.budget import budget_curve
@@ -14,10 +13,8 @@ from tokexp.counting.splits import checked_split, recut
 from tokexp.deploy.export import gguf_support
 from tokexp.editing.extend import extend
 from tokexp.errors import TokexpError, TokexpWarning
+from tokexp.model.tensors import is_tied
 from tokexp.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel
 
 MOST_TOKENS = 2_000  # about as many rows as distillation trains well at effort 1
 LEAST_SAVING = 0.05
@@ -38,7 +35,9 @@ def extension(
 ) -> Tokenizer:
     """`base`, extended from the training text."""
     protected = None if protect is None else list(documents(protect, name="protect"))
-    split = _split(base, text, protected or [], runtime, choices) if split is None else split
+    if split is None:
+        split, why = _split(base, text, protected or [], runtime)
+        choices["split"] = f'"{split}", since {why}'
     train, held_out = (each.get("", each) for each in (text.train, text.held_out))
 
     def extended(size: int, least: int) -> Tokenizer:
@@ -68,32 +67,26 @@ def extension(
     return extended(size, _LEAST_USES)
 
 
-def _split(
-    base: Tokenizer, text: Texts, protected: list[str], runtime: str | None, choices: dict[str, str]
-) -> str:
-    """Choose "marks" where it helps and spares old text, else "keep". Phrases cost a model too much."""
+def _split(base: Tokenizer, text: Texts, protected: list[str], runtime: str | None) -> tuple[str, str]:
+    """The split and why: "marks" where it helps and spares old text. Phrases cost a model too much."""
     samples = (
         random.Random(0).sample(each, min(len(each), _DIAGNOSED_DOCUMENTS)) for each in text.train.values()
     )
     found = [diagnose(base, sample, runtime=runtime) for sample in samples]
     if not any(each.split == "marks" for each in found):
-        choices["split"] = '"keep", since cuts at combining marks cost this text little'
-        return "keep"
+        return "keep", "cuts at combining marks cost this text little"
     # tokexp's own regex changes only words with marks. One that a runtime has built in applies to all text.
     old = [*protected, *(document for read in OLD.values() for document in read())]
-    marks = Tokenizer(recut(base.spec, "marks", runtime=runtime))
+    marks, can_keep = Tokenizer(recut(base.spec, "marks", runtime=runtime)), "keep" in found[0].floors
     if runtime is None or len(marks.encode_batch(old).ids) <= len(base.encode_batch(old).ids):
-        choices["split"] = '"marks", since the base\'s regex cuts these words at their combining marks'
-        if "keep" not in found[0].floors:
-            choices["split"] = f'"marks", which adopts a regex that {runtime} runs'
-        return "marks"
-    if "keep" not in found[0].floors:
+        why = "cuts these words at their combining marks" if can_keep else f"does not run in {runtime}"
+        return "marks", f"the base's regex {why}"
+    if not can_keep:
         raise TokexpError(
             f"{runtime} cannot run the regex of {base.spec.name}, and the nearest that it can run makes old "
             'text longer. Leave runtime out, or give split="marks" to accept that.'
         )
-    choices["split"] = f'"keep", since the regex that {runtime} has for "marks" makes old text longer'
-    return "keep"
+    return "keep", f'the regex that {runtime} has for "marks" makes old text longer'
 
 
 def tie(
@@ -104,8 +97,6 @@ def tie(
     choices: dict[str, str],
 ) -> bool | None:
     """The `keep_tied` that the runtime needs. It refuses a result that the runtime could not run."""
-    from tokexp.model.tensors import is_tied
-
     checked_split("keep", runtime)
     if runtime is None:
         return keep_tied

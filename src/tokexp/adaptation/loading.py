@@ -7,14 +7,16 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import torch
+import transformers
+from huggingface_hub import try_to_load_from_cache
+from torch import nn
 
 from tokexp.errors import TokexpError, library_errors, shape_errors
 from tokexp.formats import files, hub
+from tokexp.model.tensors import transformer_of
 from tokexp.tokenizer import Tokenizer, TokenizerLike, load
-
-if TYPE_CHECKING:
-    from torch import nn
 
 _MODULES, _LIBRARY_CONFIG = "modules.json", "config_sentence_transformers.json"
 _BY_HAND = "Load it yourself, and give adapt the model with its tokenizer as base=."
@@ -24,8 +26,6 @@ def load_model(
     source: str | os.PathLike[str] | nn.Module, base: TokenizerLike | None, choices: dict[str, str]
 ) -> tuple[nn.Module, Tokenizer]:
     """The model and its own tokenizer."""
-    from tokexp.model.tensors import transformer_of
-
     if isinstance(source, str | os.PathLike):
         model, own = _from_name(os.path.expanduser(source), choices), source
     else:
@@ -40,9 +40,6 @@ def load_model(
 
 
 def _from_name(name: str, choices: dict[str, str]) -> nn.Module:
-    import torch
-    import transformers
-
     folder = _settings_folder(name)
     if folder is None or not (folder / "config.json").is_file():
         raise TokexpError(f"model must be a Hub id or a folder that holds a config.json, not {name!r}.")
@@ -60,12 +57,14 @@ def _from_name(name: str, choices: dict[str, str]) -> nn.Module:
         else:
             raise TokexpError(f"{name} is a {architecture:.80}, which transformers does not have. {_BY_HAND}")
     dtype = str(model.dtype).removeprefix("torch.")
-    choices["model"] = f"{type(model).__name__}, as its files say, in {dtype} on {device}"
+    why = "as its files say" if config.get("architectures") else "with no head, since its config names none"
+    choices["model"] = f"{type(model).__name__}, {why}, in {dtype} on {device}"
     return model.eval()
 
 
-def _settings_folder(name: str) -> Path | None:
+def _settings_folder(source: str | os.PathLike[str]) -> Path | None:
     """Where a model's small files are: in its own folder, or in the Hub's cache."""
+    name = os.path.expanduser(source)
     if Path(name).exists() or not hub.ID.fullmatch(name):
         return Path(name) if Path(name).is_dir() else None
     return hub.download(name, ["config.json", _MODULES, _LIBRARY_CONFIG])
@@ -93,11 +92,7 @@ def row_count(source: TokenizerLike | None, tok: Tokenizer, choices: dict[str, s
         source = None if tok.recipe or "/" not in tok.spec.name else tok.spec.name
     name, config = getattr(source, "name_or_path", source), {}
     with suppress(TokexpError):  # A tokenizer may have no model beside it.
-        if (
-            name
-            and isinstance(name, str | os.PathLike)
-            and (folder := _settings_folder(os.path.expanduser(name)))
-        ):
+        if isinstance(name, str | os.PathLike) and name and (folder := _settings_folder(name)):
             config = files.read_settings(folder / "config.json")
     rows = (config.get("text_config") or config).get("vocab_size")
     if not isinstance(rows, int) or not len(tok) <= rows < 2 * len(tok):
@@ -108,10 +103,6 @@ def row_count(source: TokenizerLike | None, tok: Tokenizer, choices: dict[str, s
 
 def hub_id(model: nn.Module) -> str | None:
     """The model's Hub id, if it came from there. A folder's path is private."""
-    from huggingface_hub import try_to_load_from_cache
-
-    from tokexp.model.tensors import transformer_of
-
     name = transformer_of(model).config.name_or_path
     with suppress(ValueError):  # not a valid id
         if not Path(name).exists() and isinstance(try_to_load_from_cache(name, "config.json"), str):

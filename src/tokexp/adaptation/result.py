@@ -1,26 +1,23 @@
 """What `adapt` returns: how it shows itself, and how it saves the model with its card."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
+from huggingface_hub import ModelCard, ModelCardData
+from torch import nn
 
-from tokexp.adaptation import loading, texts
+from tokexp.adaptation import texts
 from tokexp.errors import TokexpError, library_errors, true_or_false
 from tokexp.formats.folder import tokenizer_files
 from tokexp.model import verdict as verdicts
 from tokexp.model.comparison import TERMS, ModelComparison
+from tokexp.model.tensors import transformer_of
 from tokexp.tokenizer import Tokenizer
 from tokexp.util import atomic
 from tokexp.util.report import Report, interval_text
-
-if TYPE_CHECKING:
-    from torch import nn
 
 # An earlier model's files, which a loader would take for part of this one.
 _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*", "adapter_config.json")
@@ -49,26 +46,6 @@ class Adaptation(Report):
     parameters: tuple[int, int]
     vocabulary: tuple[int, int]
     base_model: str | None  # its Hub id, if it has one
-
-    @classmethod
-    def of(
-        cls,
-        before: nn.Module,
-        after: nn.Module,
-        base: Tokenizer,
-        new: Tokenizer,
-        comparison: ModelComparison,
-        verdict: verdicts.Verdict,
-        scope: str,
-        choices: Mapping[str, str],
-    ) -> Adaptation:
-        from tokexp.model.tensors import is_tied, transformer_of
-
-        if is_tied(transformer_of(before)) and not is_tied(transformer_of(after)):
-            choices = {**choices, "keep_tied": "False, since a head of its own learns new tokens much better"}
-        old, now = (sum(each.numel() for each in model.parameters()) for model in (before, after))
-        sizes = (old, now), (len(base), len(new))
-        return cls(after, new, comparison, *verdict, scope, choices, *sizes, loading.hub_id(before))
 
     @property
     def gains(self) -> pd.DataFrame:
@@ -107,8 +84,6 @@ class Adaptation(Report):
 
         `overwrite` replaces a model and a README.md that are there already. Other files stay.
         """
-        from tokexp.model.tensors import transformer_of
-
         target, overwrite = atomic.as_path(folder, "folder"), true_or_false("overwrite", overwrite)
         is_plain, old = transformer_of(self.model) is self.model, list[Path]()
         with atomic.staged_files(target, lambda: old) as staging:
@@ -127,12 +102,9 @@ class Adaptation(Report):
 
     def _card(self, is_plain: bool) -> str:
         """It may be published, so the names that the user gave to texts and tasks become numbers."""
-        from huggingface_hub import ModelCard, ModelCardData
-
-        corpora = [name for name in self.gains["corpus"] if name not in (*texts.OLD, "test", "held-out")]
-        names = {name: f"{name.split()[0]} {number}" for number, name in enumerate(corpora, 1)}
-        for number, name in enumerate(self.comparison.tasks["task"].unique(), 1):
-            names.setdefault(name, TERMS if name == TERMS else f"task {number}")
+        every = dict.fromkeys([*self.gains["corpus"], *self.checks["text"]])
+        private = (name for name in every if name not in (*texts.OLD, "test", "held-out", TERMS))
+        names = {name: f"{name.split()[0]} {number}" for number, name in enumerate(private, 1)}
         table = self._shown().replace({"text": names}).astype(str)
         rows = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy().tolist()]
         edits = [

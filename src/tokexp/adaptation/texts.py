@@ -10,7 +10,8 @@ from tokexp.corpus import CorpusLike, describe, documents, train_test_split
 from tokexp.editing.core.corpora import by_language
 from tokexp.errors import TokexpError, by_name, plural
 from tokexp.model import terms
-from tokexp.model.score import Runner
+from tokexp.model.behaviour import cut
+from tokexp.model.runner import Runner
 from tokexp.tokenizer import Tokenizer
 from tokexp.util.statistics import MIN_DOCUMENTS
 
@@ -23,6 +24,8 @@ _MOST_HELD_OUT = 2_000  # documents
 # At effort 1 each model reads as many tokens as cost about the same work, between these bounds.
 _WORK, _FEWEST_TOKENS, _MOST_TOKENS = 1e12, 10_000, 100_000
 _SHORTEST_PASSAGE, _LONGEST_PASSAGE, _TOKENS_PER_TERM = 32, 128, 150
+# A model without a head makes as few as one choice for a passage. Under 72 would not bound its flips at 5%.
+_PASSAGES_FOR_CHOICES = 150
 
 
 class Texts(NamedTuple):
@@ -31,7 +34,8 @@ class Texts(NamedTuple):
     train: dict[str, list[str]]
     held_out: dict[str, list[str]]
     test: dict[str, list[str]]
-    sources: dict[str, str]  # for "corpus" and "test", what to call them in a sentence
+    corpus_source: str  # what to call it in a sentence
+    test_source: str
 
 
 class Evidence(NamedTuple):
@@ -44,11 +48,13 @@ class Evidence(NamedTuple):
 
 def read(corpus: Corpora | None, test: Corpora | None, choices: dict[str, str]) -> Texts:
     """Read both arguments, and hold out part of each corpus. No test document is trained on."""
-    text = Texts({}, {}, {}, {})
-    for name, source in _named("test", test, text).items():
+    corpora = by_language(corpus, "corpus") if isinstance(corpus, Mapping) else _alone(corpus)
+    tests = by_name("test", test, '{"news": "news.txt"}') if isinstance(test, Mapping) else _alone(test)
+    text = Texts({}, {}, {}, *(", ".join(map(describe, each.values())) for each in (corpora, tests)))
+    for name, source in tests.items():
         text.test[name] = _documents(source, f"test[{name!r}]" if name else "test", choices)
     tested = {document for each in text.test.values() for document in each}
-    for name, source in _named("corpus", corpus, text).items():
+    for name, source in corpora.items():
         argument = f"corpus[{name!r}]" if name else "corpus"
         found = _documents(source, argument, choices)
         kept = [document for document in found if document not in tested]
@@ -65,17 +71,8 @@ def read(corpus: Corpora | None, test: Corpora | None, choices: dict[str, str]) 
     return text
 
 
-def _named(argument: str, given: Corpora | None, text: Texts) -> Mapping[str, CorpusLike]:
-    if given is None:
-        return {}
-    if not isinstance(given, Mapping):
-        given = {"": given}
-    elif argument == "corpus":
-        given = by_language(given, argument)
-    else:
-        given = by_name(argument, given, '{"news": "news.txt"}')
-    text.sources[argument] = ", ".join(map(describe, given.values()))
-    return given
+def _alone(corpus: CorpusLike | None) -> dict[str, CorpusLike]:
+    return {} if corpus is None else {"": corpus}
 
 
 def _documents(source: CorpusLike, argument: str, choices: dict[str, str]) -> list[str]:
@@ -96,19 +93,18 @@ def evidence(base: Runner, new: Tokenizer, text: Texts, effort: float) -> Eviden
     model = base.outputs.model
     work = _WORK / max(1, model.num_parameters(exclude_embeddings=not base.outputs.can_write))
     tokens = effort * min(max(work, _FEWEST_TOKENS), _MOST_TOKENS)
-    corpora = {}
+    corpora, fewest = {}, _PASSAGES_FOR_CHOICES if base.outputs.head is None else MIN_DOCUMENTS
     for title, named, share in (
         ("test", text.test, 1 / 2 if text.held_out else 3 / 4),
         ("held-out", text.held_out, 1 / 4 if text.test else 3 / 4),
     ):
         for name, found in named.items():
-            corpora[f"{title} {name}".strip()] = _passages(base.tok, found, tokens * share / len(named))
+            corpora[f"{title} {name}".strip()] = _passages(
+                base.tok, found, tokens * share / len(named), fewest
+            )
     # Beside a test, held-out text that is too short for an interval would only make the verdict unclear.
-    ignored = [
-        name
-        for name in corpora
-        if text.test and name.startswith("held-out") and len(corpora[name]) < MIN_DOCUMENTS
-    ]
+    short = (name for name in corpora if len(corpora[name]) < MIN_DOCUMENTS)
+    ignored = [name for name in short if text.test and name.startswith("held-out")]
     has_own_text, added = bool(corpora), terms.new_ids(base.tok, new)
     corpora |= {name: _passages(base.tok, old(), tokens / 8) for name, old in OLD.items()}
     is_trim = bool(text.train) and not added and len(new) < len(base.tok)
@@ -121,14 +117,13 @@ def evidence(base: Runner, new: Tokenizer, text: Texts, effort: float) -> Eviden
     return Evidence(corpora, words, ignored, met if added else None, _scope(text, words, is_trim))
 
 
-def _passages(tok: Tokenizer, found: Sequence[str], tokens: float) -> list[str]:
+def _passages(tok: Tokenizer, found: Sequence[str], tokens: float, fewest: int = MIN_DOCUMENTS) -> list[str]:
     """The starts of documents drawn at random. Many short passages give the narrowest intervals."""
-    from tokexp.model.behaviour import cut
-
     distinct = list(dict.fromkeys(found))
     pending, passages = deque(random.Random(0).sample(distinct, len(distinct))), list[str]()
-    length = int(min(max(tokens / MIN_DOCUMENTS, _SHORTEST_PASSAGE), _LONGEST_PASSAGE))
-    while pending and (tokens > 0 or len(passages) < MIN_DOCUMENTS):
+    fewest = min(fewest, max(len(distinct), MIN_DOCUMENTS))
+    length = int(min(max(tokens / fewest, _SHORTEST_PASSAGE), _LONGEST_PASSAGE))
+    while pending and (tokens > 0 or len(passages) < fewest):
         document = pending.popleft()
         passages.append(passage := cut(tok, document, length))
         tokens -= len(tok.encode(passage))
@@ -139,8 +134,8 @@ def _passages(tok: Tokenizer, found: Sequence[str], tokens: float) -> list[str]:
 
 def _scope(text: Texts, words: Sequence[str], is_trim: bool) -> str:
     parts = [
-        f"test ({text.sources.get('test')})" * bool(text.test),
-        f"text held out from the corpus ({text.sources.get('corpus')})" * bool(text.train),
+        f"test ({text.test_source})" * bool(text.test),
+        f"text held out from the corpus ({text.corpus_source})" * bool(text.train),
         f"prompts about {plural(len(words), 'new word')}" * bool(words),
         "tokexp's samples of English prose and code" * (not is_trim),
     ]

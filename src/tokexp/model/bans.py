@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from tokexp.model.rows import RowPlan, ids_by_bytes, pieces_of
+from tokexp.model.rows import RowPlan, ids_by_bytes, pieces_of, special_ids
 from tokexp.tokenizer import Tokenizer
 from tokexp.util.forks import cached_property
 
@@ -18,7 +18,7 @@ class Respeller:
 
     def __init__(self, base: Tokenizer, new: Tokenizer, plan: RowPlan) -> None:
         self._base, self._new, self._plan = base, new, plan
-        special = {token.id for token in new.spec.added if token.special}
+        special = special_ids(new)
         self._pieces = {index: ids for index, ids in plan.pieces.items() if index not in special}
 
     def tokens(self, ids: Sequence[int], *, first_only: bool) -> list[int]:
@@ -31,8 +31,8 @@ class Respeller:
     def sequences(self, ids: Sequence[int]) -> list[Ids]:
         """The new ids of this sequence, and the other ways to write its text that the edit made."""
         base, found = self._base, self._moved(ids)
-        special = {token.id for token in base.spec.added if token.special}
-        if special.isdisjoint(ids) and all(0 <= old < len(base) and base.spec.tokens[old] for old in ids):
+        are_tokens = all(0 <= old < len(base) and base.spec.tokens[old] for old in ids)
+        if are_tokens and special_ids(base).isdisjoint(ids):
             text = b"".join(map(base.token_bytes, ids))
             if not found or pieces_of(base, text) == list(ids):
                 found.append(tuple(pieces_of(self._new, text)))

@@ -1,27 +1,26 @@
 """Whether a model still does what its base did. docs/comparing-models.md defines each measure."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from operator import countOf
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
-from numpy.typing import ArrayLike, NDArray
-from torch import Tensor
+from numpy.typing import ArrayLike
+from scipy import special
 
-from tokexp.model import forward, terms
+from tokexp.model import terms
 from tokexp.model.alignment import aligned_spans
-from tokexp.model.outputs import Example, start_id
-from tokexp.model.score import Reading, Runner
+from tokexp.model.rows import special_ids
+from tokexp.model.runner import Reading, Runner
 from tokexp.tokenizer import Tokenizer
 from tokexp.util import statistics
-from tokexp.util.progress import progress
 
 _ALIGNED_TOKENS = 512  # of a document; aligning takes quadratic time where two tokenizers normalize apart
 _PROMPT_TOKENS = _REPLY_TOKENS = 16
 _MASK_EVERY = 6
-_PROMPTS_AT_ONCE, _QUERIES_AT_ONCE = 36, 512
+_QUERIES_AT_ONCE = 512
 
 
 class Scores(NamedTuple):
@@ -57,24 +56,20 @@ class Scores(NamedTuple):
         return row
 
 
-def measure(base: Runner, other: Runner, before: list[Reading], after: list[Reading]) -> dict[str, Scores]:
-    """The measures for this kind of model, given each model's reading of the same documents."""
-    found = {
-        "same tokens": _hits([_kept(base.tok, other.tok, *each) for each in zip(before, after, strict=True)])
-    }
+def measure(
+    base: Runner, other: Runner, before: list[Reading], after: list[Reading], tokens: int = 0
+) -> dict[str, Scores]:
+    """The measures for this kind of model, given each one's reading. A causal one also writes `tokens`."""
+    pairs, texts = list(zip(before, after, strict=True)), [reading.text for reading in before]
+    found = _tokens(base.tok, other.tok, pairs)
     if base.outputs.kind == "causal":
-        pairs = (_next_tokens(base.tok, other.tok, *each) for each in zip(before, after, strict=True))
-        return found | {"same prediction": _hits(list(pairs))}
-    return found | _measure_texts(base, other, [reading.text for reading in before])
-
-
-def _measure_texts(base: Runner, other: Runner, texts: Sequence[str]) -> dict[str, Scores]:
-    """The measures for any kind but a causal model."""
+        found["same prediction"] = _hits([_next_tokens(base.tok, other.tok, *each) for each in pairs])
+        return found | (_new_tokens_used(base, other, after, tokens) if tokens else {})
     if base.outputs.kind == "embedder":
-        return _embedder(base, other, texts)
+        return found | _embedder(base, other, texts)
     if base.outputs.per_token:
         texts = [cut(base.tok, text, min(base.window, _ALIGNED_TOKENS) // 2) for text in texts]
-    return (_labeller if base.outputs.head is None else _predictor)(base, other, texts)
+    return found | (_labeller if base.outputs.head is None else _predictor)(base, other, texts)
 
 
 def cut(tok: Tokenizer, text: str, tokens: int) -> str:
@@ -89,9 +84,15 @@ def _hits(documents: Sequence[Sequence[bool]]) -> Scores:
     return Scores([sum(each) for each in documents], items=[len(each) for each in documents])
 
 
-def _kept(base: Tokenizer, tok: Tokenizer, before: Reading, after: Reading) -> list[bool]:
-    ours, theirs = Counter(map(base.token_bytes, before.ids)), Counter(map(tok.token_bytes, after.ids))
-    return [True] * (ours & theirs).total() + [False] * (ours - theirs).total()
+def _tokens(base: Tokenizer, tok: Tokenizer, pairs: Sequence[tuple[Reading, Reading]]) -> dict[str, Scores]:
+    sizes, kept, gaps = np.array([len(before.ids) for before, _ in pairs]), [], []
+    for before, after in pairs:
+        ours, theirs = Counter(map(base.token_bytes, before.ids)), Counter(map(tok.token_bytes, after.ids))
+        kept.append((ours & theirs).total())
+        # Where only one model has the unknown token, its loss is too low, and agreeing with it is no merit.
+        gaps.append(abs(countOf(before.ids, base.spec.unk_id) - countOf(after.ids, tok.spec.unk_id)))
+    unknown = {"same unknown tokens": Scores((sizes - gaps).clip(0), items=sizes)} if any(gaps) else {}
+    return {"same tokens": Scores(kept, items=sizes), **unknown}
 
 
 def _agree(base: Tokenizer, ours: int, tok: Tokenizer, theirs: int) -> bool:
@@ -109,41 +110,26 @@ def _next_tokens(base: Tokenizer, tok: Tokenizer, before: Reading, after: Readin
     ]
 
 
-def _run(runner: Runner, examples: Sequence[Example], keep: Callable[[Tensor], Tensor]) -> list[Tensor]:
-    return forward.run(runner.outputs, examples, runner.batch_tokens, lambda _, final: keep(final).cpu())
-
-
-def finals(runner: Runner, texts: Sequence[str]) -> Tensor:
-    """A row of class scores, or a vector, for each text."""
-    return torch.stack(
-        _run(runner, [runner.outputs.example(runner.tok, text) for text in texts], torch.clone)
-    )
-
-
-def vectors(runner: Runner, texts: Sequence[str]) -> Tensor:
-    return torch.nn.functional.normalize(finals(runner, texts), dim=-1)
-
-
-def nearest(queries: Tensor, index: Tensor, *, skip_own: bool = False) -> NDArray[np.int64]:
+def nearest(queries: np.ndarray, index: np.ndarray, *, skip_own: bool = False) -> np.ndarray:
     """For each query, the number of the nearest vector in the index; with `skip_own`, never its own."""
     found = []
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         cosines = queries[start : start + _QUERIES_AT_ONCE] @ index.T
         if skip_own:
-            cosines.diagonal(start).fill_(-2)
+            np.fill_diagonal(cosines[:, start:], -2)
         found.append(cosines.argmax(-1))
-    return torch.cat(found).numpy()
+    return np.concatenate(found)
 
 
 def _embedder(base: Runner, other: Runner, texts: Sequence[str]) -> dict[str, Scores]:
     texts = list(dict.fromkeys(texts))
-    index, own = vectors(base, texts), vectors(other, texts)
+    index, own = base.vectors(texts), other.vectors(texts)
     if index.shape != own.shape:
         return {}
     sizes = np.clip(base.tok.encode_batch(texts).lengths // 2, 1, _PROMPT_TOKENS).tolist()
     queries = [cut(base.tok, text, size) for text, size in zip(texts, sizes, strict=True)]
-    found = [nearest(vectors(each, queries), index) == np.arange(len(texts)) for each in (other, base)]
-    return {"cosine": Scores((index * own).sum(-1).double().numpy()), "retrieval": Scores(*found)}
+    found = [nearest(each.vectors(queries), index) == np.arange(len(texts)) for each in (other, base)]
+    return {"cosine": Scores((index * own).sum(-1, dtype=float)), "retrieval": Scores(*found)}
 
 
 def _labeller(base: Runner, other: Runner, texts: Sequence[str]) -> dict[str, Scores]:
@@ -154,80 +140,69 @@ def _labeller(base: Runner, other: Runner, texts: Sequence[str]) -> dict[str, Sc
     if base.outputs.takes_pairs:  # a text with its own opening words, and every second one with another's
         openings = [cut(base.tok, text, _PROMPT_TOKENS // 2) for text in texts]
         inputs = [(openings[number - number % 2], text) for number, text in enumerate(texts)]
-    examples = [[each.outputs.example(each.tok, *one) for one in inputs] for each in (base, other)]
-    logits = _run(base, examples[0], torch.clone), _run(other, examples[1], torch.clone)
+    examples = [[each.example(*one) for one in inputs] for each in (base, other)]
+    logits = base.finals(examples[0]), other.finals(examples[1])
     labels, overlaps = [], []
     for ours, theirs, *pair in zip(*examples, *logits, strict=True):
         spans = aligned_spans(base.tok, ours.ids, other.tok, theirs.ids) if base.outputs.per_token else []
         before, after = (_probabilities(base, pair[side], [span[side] for span in spans]) for side in (0, 1))
-        counted = torch.ones(len(before), dtype=torch.bool)
+        old, new = before.argmax(-1), after.argmax(-1)
+        same = old == new
         if spans and not base.outputs.takes_pairs:  # Most tokens are no entity, which would hide the flips.
             outside = base.outputs.config.label2id.get("O", -1)
-            counted = torch.tensor([len(one) != len(two) for one, two in spans])
-            counted |= (before.argmax(-1) != outside) | (after.argmax(-1) != outside)
-        labels.append((before.argmax(-1) == after.argmax(-1))[counted].tolist())
-        overlaps.append(torch.minimum(before, after).sum(-1).mean().item())
+            same = same[(old != outside) | (new != outside) | [len(one) != len(two) for one, two in spans]]
+        labels.append(same.tolist())
+        overlaps.append(float(np.minimum(before, after).sum(-1).mean()))
     return {"same label": _hits(labels), "same probabilities": Scores(overlaps)}
 
 
-def _probabilities(base: Runner, logits: Tensor, spans: Sequence[range]) -> Tensor:
+def _probabilities(base: Runner, logits: np.ndarray, spans: Sequence[range]) -> np.ndarray:
     """A row for each choice that the model makes."""
     if base.outputs.per_token and base.outputs.takes_pairs:  # where an answer starts, and where it ends
-        return torch.stack([logits[span.start : span.stop].logsumexp(0) for span in spans], -1).softmax(-1)
-    if base.outputs.per_token:
-        return logits[[span[0] for span in spans]].softmax(-1)
-    if len(logits) == 1 or base.outputs.config.problem_type == "multi_label_classification":
-        return torch.stack([-logits, logits], -1).sigmoid()
-    return logits[None].softmax(-1)
+        logits = np.stack([np.logaddexp.reduce(logits[span]) for span in spans], -1)
+    elif base.outputs.per_token:
+        logits = logits[[span[0] for span in spans]]
+    elif len(logits) == 1 or base.outputs.config.problem_type == "multi_label_classification":
+        logits = np.stack([np.zeros_like(logits), logits], -1)  # no or yes, for each label
+    return special.softmax(np.atleast_2d(logits), axis=-1)
 
 
 def _predictor(base: Runner, other: Runner, texts: Sequence[str]) -> dict[str, Scores]:
     """A masked model fills in tokens that both tokenizers share. A decoder follows the base's own reply."""
     is_masked = not base.outputs.can_write
     seconds = [None] * len(texts) if is_masked else _replies(base, texts, _REPLY_TOKENS, chat=False)
-    examples: tuple[list[Example], list[Example]] = [], []
-    places = []
+    places, old, new = [], [], []
     for text, second in zip(texts, seconds, strict=True):
-        ours, theirs = (each.outputs.example(each.tok, text, second) for each in (base, other))
+        ours, theirs = base.example(text, second), other.example(text, second)
         ids = ours.ids[ours.second :]
         spans = aligned_spans(base.tok, ids, other.tok, theirs.ids[theirs.second :])
         if is_masked:
             spans = [(a, b) for a, b in spans if len(a) == len(b) == 1 and base.tok.spec.ordinary[ids[a[0]]]]
             spans = spans[::_MASK_EVERY]
         places.append([(a[-1], b[-1]) for a, b in spans])
-        examples[0].append(base.outputs.with_masks(base.tok, ours, [a for a, _ in places[-1]]))
-        examples[1].append(other.outputs.with_masks(other.tok, theirs, [b for _, b in places[-1]]))
-    best = [
-        _run(*each, lambda logits: logits.argmax(-1)) for each in zip((base, other), examples, strict=True)
-    ]
+        old.append(base.outputs.with_masks(base.tok, ours, [a for a, _ in places[-1]]))
+        new.append(other.outputs.with_masks(other.tok, theirs, [b for _, b in places[-1]]))
     hits = [
-        [_agree(base.tok, int(before[a]), other.tok, int(after[b])) for a, b in pairs]
-        for pairs, before, after in zip(places, *best, strict=True)
+        [_agree(base.tok, before[a], other.tok, after[b]) for a, b in pairs]
+        for pairs, (_, before), (_, after) in zip(places, base.predict(old), other.predict(new), strict=True)
     ]
     return {"same prediction": _hits(hits)}
 
 
-def _write(runner: Runner, prompts: Sequence[Example], tokens: int) -> list[list[int]]:
-    spec = runner.tok.spec
-    special = {token.id for token in spec.added if token.special}
-    written, starts = [], range(0, len(prompts), _PROMPTS_AT_ONCE)
-    with forward.frozen(runner.outputs.whole), progress("Generating", " batches", starts) as bar:
-        for start in bar:
-            written += runner.outputs.write(prompts[start : start + _PROMPTS_AT_ONCE], tokens)
-    # A padding row has no token to decode.
-    return [
-        [each for each in ids if each not in special and any(spec.tokens[each : each + 1])] for ids in written
-    ]
+def _text_ids(tok: Tokenizer, written: list[list[int]]) -> list[list[int]]:
+    """Without special tokens, or padding rows, which have no token to decode."""
+    tokens, skip = tok.spec.tokens, special_ids(tok)
+    return [[each for each in ids if each not in skip and any(tokens[each : each + 1])] for ids in written]
 
 
 def _replies(runner: Runner, prompts: Sequence[str], tokens: int, *, chat: bool) -> list[str]:
     """The model's greedy reply to each prompt, through its chat template if `chat`."""
-    outputs, tok = runner.outputs, runner.tok
+    tok = runner.tok
     examples = [
-        outputs.chat(tok, [{"role": "user", "content": prompt}]) if chat else outputs.example(tok, prompt)
+        runner.writer.chat(tok, [{"role": "user", "content": prompt}]) if chat else runner.example(prompt)
         for prompt in prompts
     ]
-    return tok.decode_batch(_write(runner, examples, tokens))
+    return tok.decode_batch(_text_ids(tok, runner.write(examples, tokens)))
 
 
 def ask_about(
@@ -241,7 +216,9 @@ def ask_about(
     asked = terms.prompts(words, base.outputs.kind)
     prompts, rows, kept, found = [prompt for _, prompt in asked], [], {}, {}
     if asked and not base.outputs.can_write:
-        found = {name: _measure_texts(base, other, prompts) for name, other in others}
+        found = {
+            name: measure(base, other, base.read(prompts), other.read(prompts)) for name, other in others
+        }
     elif asked and tokens:
         chat = all(map(terms.is_chat, runners.values()))
         for name, runner in runners.items():
@@ -254,26 +231,15 @@ def ask_about(
     return pd.DataFrame(rows, columns=["model", "term", "prompt", "reply", "kept"]), found
 
 
-def new_tokens_used(base: Runner, other: Runner, after: list[Reading], tokens: int) -> Mapping[str, Scores]:
+def _new_tokens_used(base: Runner, other: Runner, after: list[Reading], tokens: int) -> dict[str, Scores]:
     """Of the new tokens that encode what the model writes, those that it wrote whole and not in pieces."""
     tok, new = other.tok, terms.new_ids(base.tok, other.tok)
     texts = [each.text for each in after if not new.isdisjoint(each.ids)][: statistics.MIN_DOCUMENTS]
     if len(texts) < min(len(after), statistics.MIN_DOCUMENTS):
         return {}
-    prompts = [other.outputs.example(tok, cut(tok, text, _PROMPT_TOKENS)) for text in texts]
+    prompts = [other.example(cut(tok, text, _PROMPT_TOKENS)) for text in texts]
     hits = [
         [index in ids for index in tok.encode(tok.decode(ids)) if index in new]
-        for ids in _write(other, prompts, tokens)
+        for ids in _text_ids(tok, other.write(prompts, tokens))
     ]
     return {"new tokens used": _hits(hits)}
-
-
-def work(runner: Runner, tokens: int, texts: Sequence[str]) -> int:
-    """A job to time: write `tokens` tokens, or else read `texts`. It gives the number of tokens."""
-    outputs, tok = runner.outputs, runner.tok
-    if not outputs.can_write:
-        _run(runner, [outputs.example(tok, text) for text in texts], torch.sum)
-        return len(tok.encode_batch(texts).ids)
-    tokens, start = min(tokens, (outputs.limit or tokens + 1) - 1), start_id(outputs.model, tok)
-    with forward.frozen(outputs.whole):
-        return len(outputs.write([Example([start])], tokens, min_length=tokens + 1, pad_token_id=start)[0])

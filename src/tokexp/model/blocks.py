@@ -84,7 +84,12 @@ def training_blocks(tok: TokenizerLike, corpus_or_shards: CorpusLike | Shards, l
     """
     tok = load(tok)
     length = whole_number("length", length, minimum=2)  # A block of one token has nothing to predict.
-    eos, template = _eos_id(tok), with_template(tok, [-1])
+    eos, template = role_ids(tok).get("eos_token"), with_template(tok, [-1])
+    if eos is None:
+        raise TokexpError(
+            f"{tok.spec.name} names no eos_token to put between documents. Load it from a folder with its "
+            'tokenizer_config.json, or name one: tok = tokexp.add_special_tokens(tok, {"eos_token": "</s>"}).'
+        )
     blocks = Blocks(_encoded(tok, corpus_or_shards), template[: template.index(-1)], eos, length)
     if not blocks:
         raise TokexpError(
@@ -92,15 +97,6 @@ def training_blocks(tok: TokenizerLike, corpus_or_shards: CorpusLike | Shards, l
             f"length={length:,}. Give more text, or a smaller length."
         )
     return blocks
-
-
-def _eos_id(tok: Tokenizer) -> int:
-    if (eos := role_ids(tok).get("eos_token")) is None:
-        raise TokexpError(
-            f"{tok.spec.name} names no eos_token to put between documents. Load it from a folder with its "
-            'tokenizer_config.json, or name one: tok = tokexp.add_special_tokens(tok, {"eos_token": "</s>"}).'
-        )
-    return eos
 
 
 def _encoded(tok: Tokenizer, source: CorpusLike | Shards) -> Shards | list[TokenBatch]:

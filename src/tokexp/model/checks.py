@@ -1,4 +1,4 @@
-"""Checks around a resize: the model has this tokenizer's rows, can follow the edit, and behaves as before."""
+"""Checks before a resize: the model has this tokenizer's rows, and can follow the edit."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tokexp.errors import TokexpError, plural
 from tokexp.formats import hf_config, manifest, model_config
 from tokexp.model import settings
 from tokexp.model.assignments import Assignment
-from tokexp.model.rows import RowPlan, role_ids
+from tokexp.model.rows import RowPlan, role_ids, special_ids
 from tokexp.tokenizer import Tokenizer, load
 
 if TYPE_CHECKING:
@@ -92,8 +92,7 @@ def _own_tokenizers(model: PreTrainedModel) -> Iterator[Tokenizer | None]:
 
 def require_workable(model: PreTrainedModel, new: Tokenizer, plan: RowPlan) -> None:
     """Refuse an edit that this model cannot follow, however its tensors are resized."""
-    special = {token.id for token in new.spec.added if token.special}
-    ordinary = {index for index in plan.pieces if index not in special}
+    ordinary = plan.pieces.keys() - special_ids(new)
     _refuse_timestamps(model, new, plan, ordinary)
     _refuse_reserved_ids(model, new, plan, ordinary)
     _refuse_hashed_ids(model, plan)
@@ -162,18 +161,4 @@ def _refuse_short_head(model: PreTrainedModel, plan: RowPlan) -> None:
         raise TokexpError(
             f"{type(model).__name__} reads {plan.old_size:,} ids but predicts only the first {rows:,}. "
             "tokexp resizes only models with one vocabulary."
-        )
-
-
-def require_same_outputs(
-    base_copy: PreTrainedModel, model: PreTrainedModel, base: Tokenizer, new: Tokenizer, plan: RowPlan
-) -> None:
-    """Refuse a resized `model` whose outputs differ from those of `base_copy` on tokens that were kept."""
-    from tokexp.model import probe
-
-    if problem := probe.difference(base_copy, model, base, new, plan):
-        raise TokexpError(
-            f"The resized {type(model).__name__} would not work as before: {problem}. It uses token "
-            "ids in a way that tokexp cannot update, so it was left unchanged. Use an edit that keeps the "
-            "ids and the special tokens, such as tokexp.extend, or tokexp.replace, which keeps the size too."
         )

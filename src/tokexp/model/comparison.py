@@ -13,26 +13,28 @@ import pandas as pd
 
 from tokexp.corpus import CorpusLike, documents, read_words
 from tokexp.errors import TokexpError, by_name, whole_number
-from tokexp.model import score
+from tokexp.model import behaviour, score
 from tokexp.model import tasks as task_scores
 from tokexp.model import terms as term_prompts
-from tokexp.model.score import BitsPerByte, Runner
+from tokexp.model.behaviour import Scores
+from tokexp.model.runner import Runner, runner_for
+from tokexp.model.score import BitsPerByte
 from tokexp.tokenizer import TokenizerLike
 from tokexp.util import html, statistics
 from tokexp.util.progress import progress
-from tokexp.util.report import Report, interval_text, number_text
+from tokexp.util.report import Report, Row, interval_text, number_text
 from tokexp.util.statistics import MIN_DOCUMENTS, Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from torch import nn
 
-    from tokexp.model.behaviour import Scores
-
 TERMS = "terms"  # the `corpus` of the rows of `behaviour` that rest on prompts about terms
+FROM_INDEX = "retrieval from the base's index"
 
 _ROUNDS = 5  # of timing, after one that only warms the models up
 _TIMED_DOCUMENTS, _TIMED_TOKENS = 16, 32
+_UNMEASURED = Estimate(np.nan, np.nan, np.nan)
 _EXAMPLE = '{"base": (model, base), "extended": (resized, new)}'
 _SCORE_COLUMNS = [
     *("documents", "score", "score_low", "score_high", "baseline"),
@@ -83,28 +85,26 @@ class ModelComparison(Report):
         )
 
     def _tables(self) -> list[pd.DataFrame]:
-        def change(row: Mapping[Any, Any], form: str) -> dict[str, str]:
+        def change(row: Row, form: str) -> dict[str, str]:
             return {"change (95% interval)": "* " * row["significant"] + interval_text(row, "change", form)}
 
-        main = [
-            {"corpus": row["corpus"], "model": row["model"]}
-            | {"bits per byte": number_text(row["bits_per_byte"], "{:.3f}"), **change(row, "{:+.2%}")}
-            | {
+        def speed_and_bits(row: Row) -> dict[str, str]:
+            return {
+                "corpus": row["corpus"],
+                "model": row["model"],
+                "bits per byte": number_text(row["bits_per_byte"], "{:.3f}"),
+                **change(row, "{:+.2%}"),
                 "bytes per token": f"{row['bytes_per_token']:.2f}",
                 "bytes per second": number_text(row["bytes_per_second"], "{:,.0f}"),
                 "speedup (95% interval)": interval_text(row, "speedup", "{:.2f}×"),
             }
-            for row in self.table.to_dict("records")
-        ]
-        scores = (
-            [
-                {name: row[name] for name in table.columns.drop(_SCORE_COLUMNS)}
-                | {"score": number_text(row["score"], "{:.3f}"), **change(row, "{:+.3f}")}
-                for row in table.to_dict("records")
-            ]
-            for table in (self.behaviour, self.tasks)
-        )
-        tables = [pd.DataFrame(rows) for rows in (main, *scores) if rows]
+
+        def scored(row: Row) -> dict[str, str]:
+            names = {name: value for name, value in row.items() if name not in _SCORE_COLUMNS}
+            return names | {"score": number_text(row["score"], "{:.3f}"), **change(row, "{:+.3f}")}
+
+        parts = (speed_and_bits, self.table), (scored, self.behaviour), (scored, self.tasks)
+        tables = [pd.DataFrame(map(shown, table.to_dict("records"))) for shown, table in parts if len(table)]
         return [table.loc[:, (table != "").any()] for table in tables]
 
     def _shown_as_text(self) -> list[str]:
@@ -147,44 +147,36 @@ def compare_models(
     }
     records = task_scores.read_tasks(tasks, runners.values())
     listed = None if terms is None else list(dict.fromkeys(read_words(terms)))
-    from tokexp.model import behaviour
 
     (first, base), *rest = runners.items()
     others = {name: runner for name, runner in rest if runner.outputs.kind == base.outputs.kind}
     seconds = seconds_per_token(runners, tokens, next(iter(texts.values()))) if tokens else None
-    scores: dict[str, dict[str, BitsPerByte]] = {}
-    measured: dict[tuple[str, ...], dict[str, Scores]] = {}
+    scores, bits = {}, {}
+    measured: list[tuple[str, str, Mapping[str, Scores]]] = []  # the corpus, the model, and its measures
     for corpus, lines in texts.items():
-        read = {
-            name: [one for part in score.read(each, lines) for one in part] for name, each in runners.items()
-        }
+        read = {name: runner.read(lines) for name, runner in runners.items()}
         scores[corpus] = {name: score.summarize(runners[name], [read[name]], corpus, seed) for name in read}
+        bits[corpus] = pd.DataFrame({name: own.table["bits"] for name, own in scores[corpus].items()})
         for name, other in others.items():
-            measured[corpus, name] = behaviour.measure(base, other, read[first], read[name])
-            if tokens and base.outputs.kind == "causal":
-                measured[corpus, name] |= behaviour.new_tokens_used(base, other, read[name], tokens)
+            measured.append((corpus, name, behaviour.measure(base, other, read[first], read[name], tokens)))
 
-    words = listed or _new_words(base, list(others.values()))
+    wanted = (each.tok for each in others.values() if term_prompts.are_wanted(base, each.tok))
+    words = listed or next(filter(None, (term_prompts.new_words(base.tok, tok) for tok in wanted)), [])
     replies, by_model = behaviour.ask_about(words, {first: base, **others}, tokens)
-    for name, found in by_model.items():
-        measured.setdefault((TERMS, name), {}).update(found)
+    measured += [(TERMS, name, found) for name, found in by_model.items()]
 
-    results: dict[tuple[str, ...], Scores] = {}
+    results, same_width = [], dict.fromkeys(name for _, name, found in measured if "cosine" in found)
     for task, own in records.items():
         hits = {name: task_scores.hits(own, runner) for name, runner in runners.items()}
-        results |= {(task, name): behaviour.Scores(hits[name], hits[first]) for name in runners}
-        for name in others if own.shape == "retrieval" else ():
-            if "cosine" in measured[next(iter(texts)), name]:  # Their vectors are of one width.
-                mixed = behaviour.Scores(task_scores.retrieve(own, others[name], base), hits[first])
-                measured.setdefault((task, name), {})["retrieval from the base's index"] = mixed
+        results += [(task, name, Scores(hits[name], hits[first])) for name in runners]
+        for name in same_width if own.shape == "retrieval" else ():
+            mixed = Scores(task_scores.retrieve(own, others[name], base), hits[first])
+            measured.append((task, name, {FROM_INDEX: mixed}))
 
-    rows = {(*key, measure): each for key, found in measured.items() for measure, each in found.items()}
+    rows = [(corpus, name, *each) for corpus, name, found in measured for each in found.items()]
     return ModelComparison(
         _main_table(scores, seconds, seed),
-        {
-            corpus: pd.DataFrame({name: own.table["bits"] for name, own in each.items()})
-            for corpus, each in scores.items()
-        },
+        bits,
         _score_table(rows, ["corpus", "model", "measure"], first, seed),
         _score_table(results, ["task", "model"], first, seed),
         replies,
@@ -201,19 +193,13 @@ def _runners(models: Mapping[str, Any], window: int | None, batch_tokens: int) -
                 f"{reprlib.repr(pair)}."
             )
         try:
-            runners[name] = score.runner_for(pair[0], pair[1], window, batch_tokens)
+            runners[name] = runner_for(pair[0], pair[1], window, batch_tokens)
         except TokexpError as error:
             raise TokexpError(f"models[{name!r}]: {error}") from error
     if len({each.outputs.can_write or each.outputs.kind for each in runners.values()}) > 1:
         kinds = ", ".join(f"{name} is {each.outputs.kind}" for name, each in runners.items())
         raise TokexpError(f"The models are of different kinds ({kinds}). Load them with one class.")
     return runners
-
-
-def _new_words(base: Runner, others: Sequence[Runner]) -> list[str]:
-    wanted = (each.tok for each in others if term_prompts.are_wanted(base, each.tok))
-    found = (term_prompts.new_words(base.tok, tok, term_prompts.PROMPTS) for tok in wanted)
-    return next(filter(None, found), [])
 
 
 def seconds_per_token(
@@ -226,14 +212,12 @@ def seconds_per_token(
 
     A model that can write generates `tokens` tokens. Any other reads the start of `texts`.
     """
-    from tokexp.model import behaviour
-
     tok = next(iter(runners.values())).tok
     texts = [behaviour.cut(tok, text, _TIMED_TOKENS) for text in texts[:_TIMED_DOCUMENTS]]
 
     def timed(runner: Runner) -> float:
         began = clock()
-        done = behaviour.work(runner, tokens, texts)
+        done = runner.work(tokens, texts)
         return (clock() - began) / max(done, 1)
 
     with progress("Timing", " rounds", range(1 + _ROUNDS)) as bar:
@@ -248,14 +232,13 @@ def _main_table(
         first, baseline = next(iter(by_model.items()))
         for name, own in by_model.items():
             size, tokens = int(own.table["bytes"].sum()), int(own.table["tokens"].sum())
-            bits = baseline.table["bits"]
-            extra = None if name == first or np.isnan(own.value) else own.table["bits"] - bits
+            bits, has_bits = baseline.table["bits"], not np.isnan(own.value)
+            extra = own.table["bits"] - bits if has_bits and name != first else None
             row = {"model": name, "corpus": corpus, "documents": len(bits), "bytes": size, "tokens": tokens}
             row |= Estimate(own.value, own.low, own.high).columns("bits_per_byte")
             row |= statistics.paired("change", extra, bits, seed=seed)
-            if np.isnan(own.value):
-                row |= Estimate(np.nan, np.nan, np.nan).columns("change")
-            rate, speedup = np.nan, Estimate(np.nan, np.nan, np.nan)
+            row |= {} if has_bits else _UNMEASURED.columns("change")
+            rate, speedup = np.nan, _UNMEASURED
             if seconds is not None:
                 # The geometric mean, as in the speedup, so that the ratio of two rates is the speedup.
                 rate = size / tokens / float(np.exp(np.log(seconds[name]).mean()))
@@ -266,10 +249,9 @@ def _main_table(
     return statistics.with_significance(pd.DataFrame(rows), "change")
 
 
-def _score_table(
-    scores: Mapping[tuple[str, ...], Scores], keys: list[str], first: str, seed: int
-) -> pd.DataFrame:
-    rows = [dict(zip(keys, key, strict=True)) | each.columns(seed) for key, each in scores.items()]
+def _score_table(scores: Sequence[tuple], keys: list[str], first: str, seed: int) -> pd.DataFrame:
+    """Each of `scores` holds the values of `keys`, and then its Scores."""
+    rows = [dict(zip(keys, names, strict=True)) | each.columns(seed) for *names, each in scores]
     rows = [row | statistics.paired("change", None, []) if row["model"] == first else row for row in rows]
     return statistics.with_significance(pd.DataFrame(rows, columns=[*keys, *_SCORE_COLUMNS]), "change")
 

@@ -100,14 +100,11 @@ def _require_plain_tying(model: PreTrainedModel, tables: list[Slot]) -> None:
             )
     if head is not None and is_tied != bool(getattr(model.config, "tie_word_embeddings", False)):
         advice = f"Set model.config.tie_word_embeddings = {is_tied}."
+        if not tensors.can_untie(model):
+            advice = "Resize it with keep_tied=True, or train without PEFT."
         raise TokexpError(
             f"The model's head is {'' if is_tied else 'not '}tied to its input table, but its config says "
-            "otherwise, and PEFT would believe that. "
-            + (
-                advice
-                if tensors.can_untie(model)
-                else "Resize it with keep_tied=True, or train without PEFT."
-            )
+            f"otherwise, and PEFT would believe that. {advice}"
         )
 
 

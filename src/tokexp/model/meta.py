@@ -85,12 +85,7 @@ def _data(value: object, depth: int = 4) -> object:
     """The plain data in a value, for comparing. Tensors, modules and configs are dealt with elsewhere."""
     if isinstance(value, int | str):
         return value
-    if (
-        not depth
-        or isinstance(value, torch.Tensor | nn.Module)
-        or callable(value)
-        or hasattr(value, "to_dict")
-    ):
+    if not depth or callable(value) or torch.is_tensor(value) or hasattr(value, "to_dict"):
         return None
     if isinstance(value, list | tuple):
         return [_data(item, depth - 1) for item in value]

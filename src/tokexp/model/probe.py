@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from tokexp.errors import TokexpError
 from tokexp.model import meta, settings, tensors
 from tokexp.model.rows import RowPlan, role_ids, with_template
 from tokexp.tokenizer import Tokenizer
@@ -13,10 +14,10 @@ from tokexp.tokenizer import Tokenizer
 _TOKENS = 8
 
 
-def difference(
+def require_same_outputs(
     before: PreTrainedModel, after: PreTrainedModel, base: Tokenizer, new: Tokenizer, plan: RowPlan
-) -> str | None:
-    """How the outputs of `after` differ. None if they do not, or if `before` cannot run on text alone."""
+) -> None:
+    """Refuse a resized model whose outputs change on kept tokens, if `before` can run on text alone."""
     named = {index for *_, index in settings.named_ids(before)}
     moved = {old: index for old, index in plan.kept.items() if index not in plan.pieces}
     ordinary = [old for old in moved if base.spec.ordinary[old] and old not in named]
@@ -31,19 +32,41 @@ def difference(
     try:
         expected = outputs_of(before, old_ids, old_text)
     except Exception:  # It needs audio, an image or a GPU kernel.
-        return None
+        return
     try:
-        if name := _first_difference(expected, outputs_of(after, new_ids, new_text)):
-            is_noise = _first_difference(expected, outputs_of(before, old_ids, old_text))  # as on some GPUs
-            return None if is_noise else f"its output {name} changes on a text whose tokens did not"
-        # CLIP's family finds the end of a text by its ids, so only a text with a new id shows a mistake.
-        pooled = {name: each for name, each in expected.items() if name in ("pooler_output", "text_embeds")}
-        if pooled and (added := plan.pieces.keys() - set(role_ids(new).values())):
-            name = _first_difference(pooled, _with_alias(after, new_ids, new_text, max(added)))
-            return name and f"its output {name} changes when a token has a new id but the same row"
+        problem = _change(
+            expected, after, new_ids, new_text, plan.pieces.keys() - set(role_ids(new).values())
+        )
+        if problem and _first_difference(expected, outputs_of(before, old_ids, old_text)):
+            return  # The base's own outputs vary, as on some GPUs.
     except Exception as error:
-        return f"it fails on a text whose tokens did not change ({type(error).__name__}: {error!s:.200})"
-    return None
+        problem = f"it fails on a text whose tokens did not change ({type(error).__name__}: {error!s:.200})"
+    if problem:
+        raise TokexpError(
+            f"The resized {type(after).__name__} would not work as before: {problem}. It uses token "
+            "ids in a way that tokexp cannot update, so it was left unchanged. Use an edit that keeps the "
+            "ids and the special tokens, such as tokexp.extend, or tokexp.replace, which keeps the size too."
+        )
+
+
+def _change(
+    expected: Mapping[str, Tensor], model: PreTrainedModel, ids: list[int], text: list[int], added: set[int]
+) -> str | None:
+    if name := _first_difference(expected, outputs_of(model, ids, text)):
+        return f"its output {name} changes on a text whose tokens did not"
+    # CLIP's family finds the end of a text by its ids, so only a text with a new id shows a mistake.
+    pooled = {name: each for name, each in expected.items() if name in ("pooler_output", "text_embeds")}
+    if not (pooled and added):
+        return None
+    rows, alias = model.get_input_embeddings().weight.data, max(added)
+    own = rows[alias].clone()
+    try:
+        rows[alias] = rows[text[0]]
+        found = outputs_of(model, [alias if index == text[0] else index for index in ids], text)
+    finally:
+        rows[alias] = own
+    name = _first_difference(pooled, found)
+    return name and f"its output {name} changes when a token has a new id but the same row"
 
 
 def outputs_of(model: PreTrainedModel, ids: list[int], text: list[int]) -> dict[str, Tensor]:
@@ -67,17 +90,6 @@ def outputs_of(model: PreTrainedModel, ids: list[int], text: list[int]) -> dict[
         if width == rows or (has_head and width > max(text)):  # A few classes do not name their head.
             found[name] = each[..., text]
     return found
-
-
-def _with_alias(model: PreTrainedModel, ids: list[int], text: list[int], alias: int) -> dict[str, Tensor]:
-    """The outputs when the id `alias` stands for the text's first token, and has that token's row."""
-    rows = model.get_input_embeddings().weight.data
-    own = rows[alias].clone()
-    try:
-        rows[alias] = rows[text[0]]
-        return outputs_of(model, [alias if index == text[0] else index for index in ids], text)
-    finally:
-        rows[alias] = own
 
 
 def _first_difference(expected: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> str | None:

@@ -74,11 +74,8 @@ def resized(model: nn.Module, plan: RowPlan, old_rows: int, table: Tensor) -> It
 
 def _moved(start: int, plan: RowPlan) -> int:
     """Where a range starts after the edit: at the first of its tokens, or where it did if it has none."""
-    return (
-        start
-        if plan.in_place
-        else min((new for old, new in plan.kept.items() if old >= start), default=start)
-    )
+    inside = (new for old, new in plan.kept.items() if old >= start)
+    return start if plan.in_place else min(inside, default=start)
 
 
 def _rows_that_give(embedder: nn.Module, targets: Tensor) -> Tensor:

@@ -60,7 +60,7 @@ def resize_embeddings(
     So `multiple_of=` another model's `vocab_size` gives a draft model exactly as many rows.
     """
     torch = require("torch", "model")
-    from tokexp.model import meta, tensors
+    from tokexp.model import meta, probe, tensors
     from tokexp.model.fit import distill
 
     init = ("pieces" if corpus is None else "distill") if init is None else init
@@ -89,7 +89,7 @@ def resize_embeddings(
         base_model = tensors.shared_copy(model)
         changes += tensors.resized(inner, plan, rows, use_pieces=init != "mean", untie=unties)
         with applied(changes), applied(tensors.untied(inner) if unties else []):
-            checks.require_same_outputs(tensors.transformer_of(base_model), inner, base, new, plan)
+            probe.require_same_outputs(tensors.transformer_of(base_model), inner, base, new, plan)
             if unties:
                 cost = inner.get_output_embeddings().weight.numel()
                 warn(

@@ -128,6 +128,10 @@ def role_ids(tok: Tokenizer) -> dict[str, int]:
     return {role: index for role, index in ids.items() if index is not None}
 
 
+def special_ids(tok: Tokenizer) -> set[int]:
+    return {token.id for token in tok.spec.added if token.special}
+
+
 def with_template(tok: Tokenizer, ids: Sequence[int]) -> list[int]:
     """These ids with the special tokens that the post-processor puts around a text."""
     layout = hf_stages.layout(tok.spec.pipeline.get("post_processor"), MAX_IDS, None)

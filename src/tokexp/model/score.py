@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from tokexp.corpus import CorpusLike, chunks, describe, documents
 from tokexp.corpus.sketch import Sketch, training_note
-from tokexp.errors import TokexpError, plural, require, whole_number
-from tokexp.model import checks
-from tokexp.tokenizer import Tokenizer, TokenizerLike, load
-from tokexp.util.progress import progress
+from tokexp.errors import TokexpError, plural, whole_number
+from tokexp.model.runner import Reading, Runner, runner_for
+from tokexp.tokenizer import Tokenizer, TokenizerLike
 from tokexp.util.report import Report
 from tokexp.util.statistics import MIN_DOCUMENTS, Estimate, ratio_interval
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import nn
 
-    from tokexp.model.outputs import Outputs
-
-_DEFAULT_WINDOW = 2_048
 _CHUNK_CHARS = 500_000
 
 FEW_DOCUMENTS = (
@@ -57,24 +53,6 @@ class BitsPerByte(Report):
         )
 
 
-class Runner(NamedTuple):
-    """A model with its tokenizer, checked and ready to run."""
-
-    outputs: Outputs
-    tok: Tokenizer
-    window: int  # the most tokens that it reads at once
-    batch_tokens: int
-
-
-class Reading(NamedTuple):
-    """One document as a model read it. `bits` and `predicted` are empty if it predicts no next token."""
-
-    text: str
-    ids: list[int]
-    bits: list[float]  # the loss on each token
-    predicted: list[int]  # the likeliest id in each token's place
-
-
 def bits_per_byte(
     model: nn.Module,
     tok: TokenizerLike,
@@ -100,64 +78,9 @@ def bits_per_byte(
             f"bits_per_byte needs a model that predicts the next token, and this {type(model).__name__} does "
             "not. Load it with AutoModelForCausalLM, or use tokexp.compare_models, which takes any model."
         )
-    return summarize(runner, read(runner, documents(corpus)), describe(corpus), seed)
-
-
-def runner_for(
-    model: nn.Module, tok: TokenizerLike, window: int | None = None, batch_tokens: int = 1_024
-) -> Runner:
-    """Check a user's model, tokenizer and options."""
-    require("torch", "model")
-    from tokexp.model.outputs import outputs_for, start_id
-
-    outputs, tok = outputs_for(model), load(tok)
-    if window is None:
-        window = min(_DEFAULT_WINDOW, outputs.limit or _DEFAULT_WINDOW)
-    elif (window := whole_number("window", window, minimum=2)) > (outputs.limit or window):
-        raise TokexpError(
-            f"window={window} is longer than the model's context. Give at most {outputs.limit}."
-        )
-    checks.require_match(outputs.model, tok, "tok", whole=False)
-    if outputs.can_write:
-        start_id(outputs.model, tok)
-    return Runner(outputs, tok, window, whole_number("batch_tokens", batch_tokens))
-
-
-def read(runner: Runner, texts: Iterable[str]) -> Iterator[list[Reading]]:
-    """Stream the documents in chunks, with the model's loss and prediction for each token."""
-    for chunk in chunks(texts, _CHUNK_CHARS):
-        encoded = runner.tok.encode_batch(chunk)
-        readings = [Reading(text, ids, [], []) for text, ids in zip(chunk, encoded, strict=True)]
-        if runner.outputs.can_write:
-            _predict(runner, readings)
-        yield readings
-
-
-def _predict(runner: Runner, readings: Sequence[Reading]) -> None:
-    from tokexp.model import forward
-    from tokexp.model.outputs import Example, start_id
-
-    outputs, size = runner.outputs, runner.window
-    pending = [window for at, each in enumerate(readings) for window in forward.windows(at, each.ids, size)]
-    start, eos = start_id(outputs.model, runner.tok), getattr(outputs.config, "eos_token_id", None)
-    source = [eos if isinstance(eos, int) else start] if outputs.kind == "seq2seq" else []
-    examples = [Example([*source, start, *window.ids[:-1]], len(source)) for window in pending]
-
-    def scored(number: int, logits: Tensor) -> tuple[list[float], list[int]]:
-        _, ids, context = pending[number]
-        bar.update(len(ids) - context)
-        return token_bits(logits[context:], ids[context:]).tolist(), logits[context:].argmax(-1).tolist()
-
-    with progress("Scoring", " tokens", total=sum(len(each.ids) for each in readings)) as bar:
-        results = forward.run(outputs, examples, runner.batch_tokens, scored)
-    for window, (bits, predicted) in zip(pending, results, strict=True):
-        readings[window.document].bits.extend(bits)
-        readings[window.document].predicted.extend(predicted)
-
-
-def token_bits(logits: Tensor, ids: Sequence[int]) -> Tensor:
-    """The loss in bits on each id, given a row of logits for each."""
-    return -logits.log_softmax(-1)[range(len(ids)), ids] / math.log(2)
+    return summarize(
+        runner, map(runner.read, chunks(documents(corpus), _CHUNK_CHARS)), describe(corpus), seed
+    )
 
 
 def summarize(runner: Runner, readings: Iterable[list[Reading]], corpus: str, seed: int) -> BitsPerByte:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tokexp.errors import TokexpError, warn
@@ -97,7 +97,7 @@ def updated(model: PreTrainedModel, base: Tokenizer, new: Tokenizer, plan: RowPl
             moved = _moved(config, name, value, base, plan.kept, gone)
         if moved != value:
             changes[id(config), name] = Assignment(config, name, moved if moved == 0 else moved or None)
-    return [*changes.values(), *_suppress_false_stops(model, base, new, plan, changes)]
+    return [*changes.values(), *_false_stops(model, base, new, plan, changes.values())]
 
 
 def _moved(
@@ -167,24 +167,17 @@ def _pools_at_highest_id(model: PreTrainedModel, base: Tokenizer, eos: object) -
     return eos == 2 and has_copy and bool(base.spec.ordinary[2])
 
 
-def _suppress_false_stops(
-    model: PreTrainedModel,
-    base: Tokenizer,
-    new: Tokenizer,
-    plan: RowPlan,
-    changes: Mapping[tuple[int, str], Assignment],
+def _false_stops(
+    model: PreTrainedModel, base: Tokenizer, new: Tokenizer, plan: RowPlan, changes: Iterable[Assignment]
 ) -> Iterator[Assignment]:
     """A token that shares the row of EOS is just as likely, but `generate` would not stop at it."""
     config, eos = getattr(model, "generation_config", None), role_ids(base).get("eos_token")
     if config is None or eos is None or eos not in plan.copies.values():
         return
-    stops, suppressed = (
-        changes[id(config), name].value if (id(config), name) in changes else getattr(config, name)
-        for name in ("eos_token_id", "suppress_tokens")
-    )
-    sharers = {plan.kept.get(eos), *(index for index, old in plan.copies.items() if old == eos)}
-    if sharers := sharers - {None, *_flat(stops), role_ids(new).get("eos_token")}:
-        yield Assignment(config, "suppress_tokens", sorted(sharers.union(suppressed or ())))
+    now = vars(config) | {name: value for owner, name, value in changes if owner is config}
+    sharers = {plan.kept.get(eos, -1), *(index for index, old in plan.copies.items() if old == eos)}
+    if sharers := sharers - {-1, *_flat(now["eos_token_id"]), role_ids(new).get("eos_token")}:
+        yield Assignment(config, "suppress_tokens", sorted(sharers.union(now["suppress_tokens"] or ())))
 
 
 def positions_by_padding(model: PreTrainedModel) -> Iterator[tuple[str, int]]:

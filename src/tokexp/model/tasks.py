@@ -1,23 +1,18 @@
 """Scores on the user's own records: choices, retrieval and labels."""
 
-from __future__ import annotations
-
 import json
 import os
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from tokexp.corpus import Corpus, documents
-from tokexp.errors import TokexpError, by_name
-from tokexp.model import score
-from tokexp.model.score import Runner
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from tokexp.errors import TokexpError, by_name, library_errors
+from tokexp.model.behaviour import nearest
+from tokexp.model.runner import Runner
 
 Records: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | pd.DataFrame
 
@@ -68,18 +63,16 @@ def _read(name: str, source: Records | Task) -> Task:
     if len(shapes) != 1:
         found = f"the keys {reprlib.repr(list(first))}" if records else "no records"
         raise TokexpError(f"{name} has {found}. Give records with just one of these sets of keys: {_SHAPES}.")
-    task = Task(shapes[0], [], [], [])
+    task, keys = Task(shapes[0], [], [], []), _KEYS[shapes[0]]
     for where, record in records.items():
-        given, answer = (record.get(key) for key in _KEYS[task.shape])
+        given, answer = map(record.get, keys)
         if task.shape == "choices":
             task.choices.append(_choices(where, given))
             answer = _answer(where, answer, task.choices[-1])
             given = _text(where, "context", record.get("context") or "", may_be_empty=True)
         else:
-            given = _text(where, _KEYS[task.shape][0], given)
-            answer = _text(
-                where, _KEYS[task.shape][1], answer if task.shape == "retrieval" else _name(answer)
-            )
+            given = _text(where, keys[0], given)
+            answer = _text(where, keys[1], answer if task.shape == "retrieval" else _name(answer))
         task.texts.append(given)
         task.answers.append(answer)
     return task
@@ -99,12 +92,10 @@ def _from_file(name: str, text: str) -> Iterable[tuple[str, object]]:
     is_array = text.lstrip().startswith("[")
     for number, line in enumerate([text] if is_array else text.split("\n"), 1):
         where = name if is_array else f"{name}, line {number}"
-        try:
-            if line.strip():
-                yield from _numbered(name, json.loads(line)) if is_array else [(where, json.loads(line))]
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", error)
-            raise TokexpError(f"{where} is not valid JSON ({cause}). Put one record on each line.") from None
+        if line.strip():
+            with library_errors(f"{where} is not valid JSON. Put one record on each line"):
+                value = json.loads(line)
+            yield from _numbered(name, value) if is_array else [(where, value)]
 
 
 def _text(where: str, key: str, value: object, *, may_be_empty: bool = False) -> str:
@@ -121,8 +112,9 @@ def _choices(where: str, value: object) -> list[str]:
 
 def _name(value: object) -> object:
     """A label as text, so that 1, 1.0, "1" and true are one label."""
-    is_whole = isinstance(value, int | float | np.number | np.bool_) and float(value).is_integer()
-    return str(int(value)) if is_whole else value.strip().casefold() if isinstance(value, str) else value
+    if isinstance(value, int | float | np.number | np.bool_) and float(value).is_integer():
+        return str(int(value))
+    return value.strip().casefold() if isinstance(value, str) else value
 
 
 def _answer(where: str, value: object, choices: list[str]) -> int:
@@ -149,51 +141,39 @@ def _label_ids(runner: Runner, labels: Sequence[str], name: str = "") -> list[in
     return [ids[label] for label in labels]
 
 
-def hits(task: Task, runner: Runner) -> NDArray[np.bool_]:
+def hits(task: Task, runner: Runner) -> np.ndarray:
     """Whether the model gets each record right."""
-    from tokexp.model import behaviour
-
     if task.shape == "choices":
         return _choose(task, runner)
     if task.shape == "retrieval":
         return retrieve(task, runner, runner)
     if runner.outputs.kind == "classifier":
-        logits = behaviour.finals(runner, task.texts)
+        logits = np.stack(runner.finals([runner.example(text) for text in task.texts]))
         chosen = logits.argmax(-1) if logits.shape[1] > 1 else logits[:, 0] > 0
-        return chosen.numpy() == _label_ids(runner, task.answers)
+        return chosen == _label_ids(runner, task.answers)
     # An embedder takes the label of the nearest other text.
-    vectors, labels = behaviour.vectors(runner, task.texts), np.array(task.answers)
-    return labels[behaviour.nearest(vectors, vectors, skip_own=True)] == labels
+    vectors, labels = runner.vectors(task.texts), np.array(task.answers)
+    return labels[nearest(vectors, vectors, skip_own=True)] == labels
 
 
-def retrieve(task: Task, runner: Runner, indexer: Runner) -> NDArray[np.bool_]:
+def retrieve(task: Task, runner: Runner, indexer: Runner) -> np.ndarray:
     """Whether each query finds its document first, among the vectors that `indexer` makes of them all."""
-    from tokexp.model import behaviour
-
     distinct = list(dict.fromkeys(task.answers))
-    found = behaviour.nearest(behaviour.vectors(runner, task.texts), behaviour.vectors(indexer, distinct))
+    found = nearest(runner.vectors(task.texts), indexer.vectors(distinct))
     return np.array([distinct[number] == answer for number, answer in zip(found, task.answers, strict=True)])
 
 
-def _choose(task: Task, runner: Runner) -> NDArray[np.bool_]:
+def _choose(task: Task, runner: Runner) -> np.ndarray:
     """The right choice must be likelier than every other, so a tie is wrong."""
-    from tokexp.model import forward
-
-    outputs, tok = runner.outputs, runner.tok
     pairs = [
         (text, choice) for text, choices in zip(task.texts, task.choices, strict=True) for choice in choices
     ]
-    if outputs.kind == "causal":  # The context is scored too, since a token may cross into the choice.
+    if runner.outputs.kind == "causal":  # The context is scored too, since a token may cross into the choice.
         texts = [a + " " * bool(a[-1:].strip() and b[0].strip()) + b for a, b in pairs]
-        bits = [sum(reading.bits) for chunk in score.read(runner, texts) for reading in chunk]
+        bits = [sum(reading.bits) for reading in runner.read(texts)]
     else:
-        examples = [outputs.example(tok, *pair) for pair in pairs]
+        examples = [runner.example(*pair) for pair in pairs]
         written = [example.ids[example.second + 1 :] for example in examples]
-        bits = forward.run(
-            outputs,
-            examples,
-            runner.batch_tokens,
-            lambda number, logits: score.token_bits(logits, written[number]).sum().item(),
-        )
+        bits = [sum(each) for each, _ in runner.predict(examples, written)]
     groups = np.split(np.array(bits), np.cumsum(list(map(len, task.choices)))[:-1])
     return np.array([(each <= each[at]).sum() == 1 for each, at in zip(groups, task.answers, strict=True)])

@@ -7,7 +7,7 @@ from itertools import islice
 import regex
 
 from tokexp.formats import hf_config
-from tokexp.model.score import Runner
+from tokexp.model.runner import Runner
 from tokexp.tokenizer import Tokenizer
 
 PROMPTS = 72  # enough to show that replies lose a term in one case of five
@@ -30,13 +30,14 @@ def new_ids(base: Tokenizer, tok: Tokenizer) -> set[int]:
     return {index for index in range(len(tok)) if tok.spec.token_bytes(index) not in known}
 
 
-def new_words(base: Tokenizer, tok: Tokenizer, count: int) -> list[str]:
+def new_words(base: Tokenizer, tok: Tokenizer, count: int = PROMPTS) -> list[str]:
     """A seeded sample of the words that are new tokens, without those that are only parts of longer ones."""
     ids = [index for index in sorted(new_ids(base, tok)) if tok.spec.ordinary[index]]
     texts = list(filter(_WORD.fullmatch, map(tok.spec.token_text, ids)))
     words: dict[str, str] = {}
     for text in [text for text in texts if text.startswith(" ")] or texts:  # some scripts have no spaces
-        words.setdefault(text.strip().casefold(), text.strip())
+        # The key keeps its space, so that " statin" is no part of " atorvastatin".
+        words.setdefault(text.rstrip().casefold(), text.strip())
     joined, shuffled = "\n".join(words), random.Random(0).sample(list(words), len(words))
     return list(islice((words[key] for key in shuffled if joined.count(key) == 1), count))
 

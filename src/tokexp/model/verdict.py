@@ -1,14 +1,14 @@
 """From a comparison of a model with its base to "ready", "needs training" or "unclear"."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tokexp.errors import plural
-from tokexp.model.comparison import TERMS, ModelComparison
-from tokexp.util.report import interval_text
+from tokexp.model.comparison import FROM_INDEX, TERMS, ModelComparison
+from tokexp.util.report import Row, interval_text
 from tokexp.util.statistics import MIN_DOCUMENTS
 
 BITS, TASK = "bits per byte", "task score"
@@ -21,7 +21,8 @@ LIMITS = {
     "retrieval": -0.10,
     "same label": -0.05,
     "same probabilities": -0.03,
-    "retrieval from the base's index": -0.05,
+    "same unknown tokens": -0.05,
+    FROM_INDEX: -0.05,
     TASK: -0.05,
 }
 SAME_TOKENS = 0.99  # Text that keeps this share of its tokens should be predicted as before.
@@ -31,13 +32,6 @@ TERMS_ANSWERED = 0.25  # A base that keeps fewer terms cannot show that the mode
 
 # The few documents of old text cannot bound these rates, so there the measures beside them decide.
 _RATES = ("same label", "retrieval")
-_ADVICE = {
-    "train": "Run again with a higher effort or fewer new tokens, or train the saved model on your own text.",
-    "unmet": f"Give test {MIN_DOCUMENTS} or more documents that use them. New special tokens need training.",
-    "few": f"Give more text: an interval needs at least {MIN_DOCUMENTS} documents or records.",
-    "wide": "Run again with a higher effort, which trains longer and scores more text, or give more of it.",
-    "save": "Save it with .save(folder), and try it on your own task.",
-}
 
 
 class Verdict(NamedTuple):
@@ -62,7 +56,7 @@ def judge(
     `old` names the corpora of old text, and `ignored` those that do not count. `with_new_tokens` is the
     number of its documents in which a new token occurs, or None if there are no new tokens.
     """
-    rows = [
+    rows: list[Row] = [
         {"text": row["corpus"], "measure": row["measure"]}
         | {name: row[name] for name in ("documents", "change", "change_low", "change_high", "limit")}
         | {"outcome": _outcome(row)}
@@ -75,18 +69,21 @@ def judge(
     failed, open_ = ([row for row in rows if row["outcome"] == each] for each in ("fail", "unclear"))
     is_asked = any(row["text"] == TERMS for row in rows)
     if failed:
-        word, advice, reason = "needs training", "train", _describe(failed[0], "past")
-    elif with_new_tokens is not None and with_new_tokens < MIN_DOCUMENTS and not is_asked:
-        word, advice = "unclear", "unmet"
+        advice = "Try a higher effort or fewer new tokens, or train the saved model on your own text."
+        return Verdict("needs training", _describe(failed[0], "past"), advice, checks)
+    if with_new_tokens is not None and with_new_tokens < MIN_DOCUMENTS and not is_asked:
         reason = f"New tokens occur in {plural(with_new_tokens, 'scored document')}, too few to judge them."
+        advice = f"Give test at least {MIN_DOCUMENTS} documents with them. New special tokens need training."
     elif few := next((row for row in open_ if np.isnan(row["change_low"])), None):
-        word, advice, count = "unclear", "few", plural(few["documents"], "document")
-        reason = f'On {few["text"]}, "{few["measure"]}" has no interval from {count}.'
+        reason = f"On {few['text']} there is no interval from {plural(few['documents'], 'document')}."
+        advice = f"Give more text: an interval needs at least {MIN_DOCUMENTS} documents or records."
     elif open_:
-        word, advice, reason = "unclear", "wide", _describe(open_[0], "which spans")
+        reason = _describe(open_[0], "which spans")
+        advice = "Give more text, or try a higher effort, which trains longer and scores more of it."
     else:
-        word, advice, reason = "ready", "save", f"Every check passes. {_describe(rows[0], 'the closest to')}"
-    return Verdict(word, reason, _ADVICE[advice], checks)
+        reason = f"Every check passes. {_describe(rows[0], 'the closest to')}"
+        return Verdict("ready", reason, "Save it with .save(folder), and try it on your own task.", checks)
+    return Verdict("unclear", reason, advice, checks)
 
 
 def _limited(comparison: ModelComparison, kind: str) -> Iterator[dict[str, Any]]:
@@ -104,25 +101,27 @@ def _limited(comparison: ModelComparison, kind: str) -> Iterator[dict[str, Any]]
     for row in behaviour:
         if row["measure"] == "terms kept" and row["baseline"] >= TERMS_ANSWERED:
             yield {**row, "limit": -TERMS_LOST * row["baseline"]}
-        elif row["measure"] in LIMITS and kind != "causal":
+        elif row["measure"] == FROM_INDEX:
+            yield {**row, "corpus": f"task {row['corpus']}", "limit": LIMITS[FROM_INDEX]}
+        elif row["measure"] in LIMITS and (kind, row["measure"]) != ("causal", "same prediction"):
             yield {**row, "limit": LIMITS[row["measure"]]}
-    for row in tasks:
-        yield {**row, "corpus": row["task"], "measure": TASK, "limit": LIMITS[TASK]}
+    for row in tasks:  # The prefix keeps a task named "code" apart from the corpus of that name.
+        yield {**row, "corpus": f"task {row['task']}", "measure": TASK, "limit": LIMITS[TASK]}
 
 
-def _outcome(row: Mapping[str, Any]) -> str:
+def _outcome(row: Row) -> str:
     sign = 1 if row["measure"] == BITS else -1  # More bits are worse, and so is less of anything else.
     low, high = (sign * (row[end] - row["limit"]) for end in ("change_low", "change_high"))
     return "pass" if low < 0 and high < 0 else "fail" if low > 0 and high > 0 else "unclear"
 
 
-def _figures(row: Mapping[Any, Any]) -> tuple[str, str]:
+def _figures(row: Row) -> tuple[str, str]:
     """A check's change and its limit: bits as a percentage of the base's, and scores as a difference."""
     form = "{:+.1%}" if row["measure"] == BITS else "{:+.3f}"
     return interval_text(row, "change", form), form.format(row["limit"])
 
 
-def _describe(row: Mapping[Any, Any], relation: str) -> str:
+def _describe(row: Row, relation: str) -> str:
     change, limit = _figures(row)
     return f'On {row["text"]}, "{row["measure"]}" changes by {change}, {relation} the limit of {limit}.'
 
