@@ -32,7 +32,7 @@ from tokexp.tokenizer import Tokenizer
 from tokexp.util.progress import progress
 
 # At an effort of 1. A model with fewer parameters than the second reads more, by up to the third.
-_WORK, _PARAMETERS, _MOST_GAIN = 190_000, 135e6, 8
+_WORK, _PARAMETERS, _MOST_GAIN = 180_000, 135e6, 8
 _WORK_PER_TOKEN = 1_500  # A few tokens need no more than this each.
 _WARM_SHARE, _TIED_FIRST = 0.12, 0.3  # of the batches of step 3 and of step 1, which come before step 2's fit
 _HEAD_STEPS = 60

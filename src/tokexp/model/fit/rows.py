@@ -19,7 +19,7 @@ Spellings = Mapping[int, Sequence[int]]  # for each trained id, the base's ids t
 
 # Chosen with SmolLM2-135M, on held-out Greek and English.
 _CAUSAL_BLEND = (0.4, 0.7, -0.3, -0.3)  # near where it ended for each language
-_INPUT_RATES = 0.11, 0.5, 0.02  # of the offsets, the linear map and the blend
+_INPUT_RATES = 0.06, 0.5, 0.02  # of the offsets, the linear map and the blend
 _OUTPUT_RATES = 2.9, 5.8, 0.05
 _DECAY = 0.08  # the precision of a Gaussian prior on an output row's offsets, over the hidden size
 _FULL_RATE_POSITIONS = 4_000  # with fewer, the head takes smaller steps, or it would learn them by heart
@@ -95,7 +95,6 @@ def input_rows(old: Tensor, tok: Tokenizer, spellings: Spellings, *, is_causal: 
         for pieces, relatives in zip(spellings.values(), _relatives(tok, spellings, by_end=True), strict=True)
     ]
     size, (own, linear, blend) = float((some - some.mean(0)).std()), _INPUT_RATES
-    own /= 1 if is_causal else 2  # as chosen with all-MiniLM-L6-v2
     rows = Rows(directions, features, keys, (own * size, linear * size / old.shape[1] ** 0.5, blend))
     if is_causal:
         rows.blend.data[:, 0, 0] = mean.new_tensor(_CAUSAL_BLEND)

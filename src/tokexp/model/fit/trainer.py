@@ -22,12 +22,12 @@ _SCORES_WEIGHT, _VECTOR_WEIGHT = (
     40.0,
 )  # beside the states' loss; a vector says far more than a few scores
 _WHOLE_LR_SCALE = 0.3  # for the input rows, once the first stage has brought them near
-_DRAWN, _OLD_DRAWN, _OLD_WEIGHT = 896, 256, 0.15  # kept positions in each step
+_DRAWN, _OLD_DRAWN, _OLD_WEIGHT = 768, 256, 0.15  # kept positions in each step
 _SMOOTHING = {True: 0.65, False: 0.3}  # the followers' share of a target, for a language and for terms
 _MARGIN, _JITTER = 5.0, 0.5  # the second counts double for tied rows in a new language
 _ABSENT = 0.005
 _WHITENING, _TIED_WHITENING, _TIED_DAMPING = 0.3, 0.1, 0.5
-_LONGEST_TIED = 1.2  # times the length of an old row
+_LONGEST = 1.2  # an input row's length, over an old row's
 HEAD_STEP_WORK = 30
 
 
@@ -51,6 +51,8 @@ class Trainer:
         self.uses = Counter(map(id, plan.shallow + plan.whole))
         old = teacher.model.get_input_embeddings().weight
         self.start = model.model.get_input_embeddings().weight[trained].float()
+        usual = old[:: len(old) // 4_096 + 1].float().norm(dim=1).median()
+        self.longest = self.start.norm(dim=1, keepdim=True).clamp(min=_LONGEST * usual)
         self.inputs = run.keep(rows.input_rows(old, tok, spellings, is_causal=is_causal))
         self.outputs: rows.Rows | None = None
         self.sink = None
@@ -63,8 +65,6 @@ class Trainer:
         if model.head is not None and teacher.head is not None and any(sizes):
             followers = Followers(tok, plan.counted, start_id(model.model, tok) if plan.counted else 0)
             self.head = Head(model, model.example(tok, "One, two.", "Three, four."), trained, followers)
-            usual = old[:: len(old) // 4_096 + 1].float().norm(dim=1).median()
-            self.longest = self.start.norm(dim=1, keepdim=True).clamp(min=_LONGEST_TIED * usual)
             self.head_start = model.head.weight[trained].float()
             self.recent, self.old = (run.keep(ReplayBuffer(size, model.head.in_features)) for size in sizes)
             self.outputs = run.keep(
@@ -76,21 +76,19 @@ class Trainer:
         student.read_through(model, trained, self.input_rows)
 
     def input_rows(self, which: Tensor | slice = slice(None)) -> Tensor:
-        if not self.tied or self.outputs is None:
-            return self.start[which] + self.inputs(which)
-        return self._tied_rows(self.inputs, self.outputs, which)
+        return self._summed(self.inputs, self.outputs if self.tied else None, which)
 
     def output_rows(self) -> Tensor:
         assert self.outputs is not None
-        return self._tied_rows(self.outputs, self.inputs) if self.tied else self.head_start + self.outputs()
+        return self._summed(self.outputs, self.inputs) if self.tied else self.head_start + self.outputs()
 
-    def _tied_rows(self, own: rows.Rows, other: rows.Rows, which: Tensor | slice = slice(None)) -> Tensor:
+    def _summed(self, own: rows.Rows, other: rows.Rows | None, which: Tensor | slice = slice(None)) -> Tensor:
         """A tied row is the sum of an input and an output part. Each learns only from its own use."""
         with torch.no_grad():
-            fixed = self.start[which] + other(which)
+            fixed = self.start[which] if other is None else self.start[which] + other(which)
         total = fixed + own(which)
-        # A model normalizes its inputs, so nothing there stops a row from growing. But as an output row, a
-        # long one has large logits in every context, and is then predicted in text that has no use for it.
+        # A model normalizes its inputs, so little stops a row from growing. But a long row cannot open a
+        # text, and a long tied row has large logits in every context, so it is predicted where it is no use.
         return total * (self.longest[which] / total.norm(dim=1, keepdim=True).clamp(min=1e-12)).clamp(max=1)
 
     def train(self, batches: Sequence[Batch], *, shallow: bool, backward: bool = True) -> None:
