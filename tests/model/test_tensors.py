@@ -47,18 +47,6 @@ def test_rwkv_keeps_the_weights_that_it_would_rescale_on_running():
     assert torch.equal(model.rwkv.blocks[2].attention.output.weight, before)
 
 
-def test_piece_weights_count_from_the_mean_row(monkeypatch):
-    monkeypatch.setitem(tensors.PIECE_WEIGHTS, "input", (0.5, 0, 1))
-    monkeypatch.setitem(tensors.PIECE_WEIGHTS, "output", (0, 2, 0))
-    model = tiny.model("phi")
-    table, head = model.get_input_embeddings().weight, model.lm_head.weight
-    resize_embeddings(model, base(), extended())
-    first, last = extended().token_bytes(268)
-    expected = (table[first] + table[last]) / 4 + table[last] - table.mean(0) / 2
-    torch.testing.assert_close(model.get_input_embeddings().weight[268], expected)
-    torch.testing.assert_close(model.lm_head.weight[268], 2 * head[first] - head.mean(0))
-
-
 def test_means():
     matrix = torch.tensor([[1.0], [2.0], [6.0]], dtype=torch.bfloat16)
     assert tensors.means(matrix, [[0, 1, 2], [], [2, 2], [1]]).tolist() == [[3], [0], [6], [2]]

@@ -18,10 +18,6 @@ from tokexp.tokenizer import Tokenizer
 
 Model = TypeVar("Model", bound=nn.Module)
 
-# A new row starts as the vocabulary's mean row, plus these shares of how far three rows lie from that mean:
-# the mean of its pieces, its first piece and its last piece.
-PIECE_WEIGHTS = {"input": (1.0, 0.0, 0.0), "output": (1.0, 0.0, 0.0), "tied": (1.0, 0.0, 0.0)}
-
 _ROWS_AT_ONCE = 8_192  # bounds the temporary copies of a large matrix
 _TRIAL_GROWTH = 1 << 16  # A round number suits architectures that split their rows into groups.
 
@@ -230,11 +226,8 @@ def resized(
         old = slot.tensor
         key = id(old), untie and slot.module is head and slot.name == "weight"
         if key not in made:
-            use = "input" if isinstance(slot.module, nn.Embedding) else "output"
-            use = "tied" if old is table.weight and is_tied(model) and not untie else use
-            is_side_table = use == "input" and old is not table.weight
-            weights = PIECE_WEIGHTS[use] if use_pieces else None
-            new = _new_rows(slot, plan, rows if slot.is_padded else plan.new_size, weights, is_side_table)
+            is_side_table = isinstance(slot.module, nn.Embedding) and old is not table.weight
+            new = _new_rows(slot, plan, rows if slot.is_padded else plan.new_size, use_pieces, is_side_table)
             made[key] = nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new
         changes.append(Assignment(slot.module, slot.name, made[key]))
         changes += _size_attributes(slot, plan, made[key].shape[slot.axis])
@@ -254,9 +247,7 @@ def _size_attributes(slot: Slot, plan: RowPlan, rows: int) -> Iterator[Assignmen
             yield Assignment(module, "padding_idx", plan.kept.get(index, index if is_spare else None))
 
 
-def _new_rows(
-    slot: Slot, plan: RowPlan, size: int, weights: Sequence[float] | None, is_side_table: bool
-) -> Tensor:
+def _new_rows(slot: Slot, plan: RowPlan, size: int, use_pieces: bool, is_side_table: bool) -> Tensor:
     """The slot's tensor with `size` rows for the new vocabulary, followed by its extra rows."""
     old, extra = slot.tensor.movedim(slot.axis, 0), slot.extra
     flat = old.reshape(len(old), -1)
@@ -271,7 +262,7 @@ def _new_rows(
     spelled = {
         index: [each if each < len(flat) else 0 for each in pieces]
         for index, pieces in plan.pieces.items()
-        if pieces and weights
+        if pieces and use_pieces
     }
     known = flat[: plan.old_size]
     if flat.is_floating_point():
@@ -282,7 +273,7 @@ def _new_rows(
         ids, groups = list(spelled), list(spelled.values())
         for start in range(0, len(ids), _ROWS_AT_ONCE):
             some = slice(start, start + _ROWS_AT_ONCE)
-            new[ids[some]] = _from_pieces(flat, groups[some], mean, weights or ()).to(flat.dtype)
+            new[ids[some]] = means(flat, groups[some]).to(flat.dtype)
     else:
         # Whole numbers, such as the experts that a token is routed to, have no mean. A new token takes
         # those of its last piece, and without pieces the old rows are dealt out in turn.
@@ -291,13 +282,6 @@ def _new_rows(
     for pairs in torch.tensor(list(source.items()), device=flat.device).view(-1, 2).split(_ROWS_AT_ONCE):
         new[pairs[:, 0]] = flat[pairs[:, 1]]
     return new.reshape(len(new), *old.shape[1:]).movedim(0, slot.axis).contiguous()
-
-
-def _from_pieces(matrix: Tensor, groups: list[list[int]], mean: Tensor, weights: Sequence[float]) -> Tensor:
-    rows = (1 - sum(weights)) * mean
-    for weight, part in zip(weights, (slice(None), slice(1), slice(-1, None)), strict=True):
-        rows = rows + weight * means(matrix, [group[part] for group in groups])
-    return rows
 
 
 def means(matrix: Tensor, groups: Sequence[Sequence[int]]) -> Tensor:
