@@ -73,9 +73,18 @@ def test_distilled_rows_can_open_a_prompt_that_has_no_bos():
     greek = [text for text in tokexp.examples.texts("el") if len(text) < 80]
     new = tokexp.extend(base, greek, 40)
     with pytest.warns(TokexpWarning, match="unties"):
-        corpus = greek + tokexp.examples.texts("en")
-        resize_embeddings(model, base, new, init="distill", corpus=corpus, effort=0.03)
+        resize_embeddings(model, base, new, corpus=greek, effort=0.06)
     with torch.no_grad():
         ids = torch.tensor([*base.encode(ENGLISH[0]), *range(len(base), len(new))])
         sizes = model(ids[:, None], output_hidden_states=True).hidden_states[20][:, 0].norm(dim=1)
     assert sizes[-40:].min() > 0.5 * sizes[:-40].median()
+
+
+def test_without_a_corpus_an_embedders_terms_regain_their_vectors():
+    made = pytest.importorskip("sentence_transformers").SentenceTransformer
+    name, terms = "sentence-transformers/all-MiniLM-L6-v2", ["metformin", "appendicitis", "tachycardia"]
+    texts, new = [f"Is {term} common among older patients?" for term in terms], tokexp.add_words(name, terms)
+    wanted = made(name).encode(texts)
+    models = (resize_embeddings(made(name), name, new, init=init) for init in ("pieces", "distill"))
+    pieces, distilled = (1 - (model.encode(texts) * wanted).sum(1).mean() for model in models)
+    assert distilled < 0.6 * pieces

@@ -24,7 +24,7 @@ from tokexp.model.fit import student
 from tokexp.model.fit.examples import Cost
 from tokexp.model.fit.run import Run
 from tokexp.model.fit.sample import Sample
-from tokexp.model.fit.schedule import schedule
+from tokexp.model.fit.schedule import Schedule
 from tokexp.model.fit.trainer import HEAD_STEP_WORK, Trainer
 from tokexp.model.outputs import Outputs, outputs_for
 from tokexp.model.rows import RowPlan
@@ -86,7 +86,7 @@ def train_rows(
         inputs = _digest(teacher, reader, new, text, [work, scale, head_only]) if checkpoints else ""
         with progress("Training the new rows", " tokens", total=round(work), smoothing=0.05) as bar:
             run = Run(bar, scale, checkpoints, inputs)
-            steps = schedule(teacher, base, new, text, work, run, head_only=head_only)
+            steps = Schedule(teacher, base, new, text, work, run, head_only)
             trainer = Trainer(teacher, reader, new, spellings, steps, run, head_only=head_only)
             _run_stages(trainer, head_only)
             run.save()

@@ -109,7 +109,8 @@ def output_rows(old: Tensor, tok: Tokenizer, spellings: Spellings, counts: Ids, 
     mean, first = (
         tensors.means(old, [pieces[:count] for pieces in spellings.values()]).float() for count in (None, 1)
     )
-    logs = np.log([1 + counts[list(spellings)], [max(1, len(pieces)) for pieces in spellings.values()]]).T
+    lengths = [max(1, len(pieces)) for pieces in spellings.values()]
+    logs = np.log(np.column_stack([1 + counts[list(spellings)], lengths]))
     standard = (logs - logs.mean(0)) / logs.std(0).clip(1e-3)
     features = mean.new_tensor(np.column_stack([np.ones(len(logs)), standard]))
     keys = [
@@ -129,7 +130,7 @@ def output_rows(old: Tensor, tok: Tokenizer, spellings: Spellings, counts: Ids, 
 def _relatives(tok: Tokenizer, spellings: Spellings, *, by_end: bool) -> list[list[Hashable]]:
     """Each token itself, the longest trained tokens that it ends or begins with, and its word in any case."""
     texts = [tok.token_bytes(index) for index in spellings]
-    known, found = set(texts), []
+    known, found = set(texts), list[list[Hashable]]()
     for text in texts:
         parts = (text[cut:] if by_end else text[: len(text) - cut] for cut in range(len(text) + 1))
         word = text.decode(errors="surrogateescape").strip().casefold()

@@ -62,7 +62,8 @@ class Run:
         for item in items:
             self.step += 1
             if self.step <= self.saved["step"]:
-                self.bar.total -= round(cost(item))  # so that the time left follows this run's own speed
+                # The time left then follows this run's own speed.
+                self.bar.total = (self.bar.total or 0) - round(cost(item))
                 continue
             yield item, np.random.default_rng(self.step)
             self.bar.update(round(cost(item)))

@@ -6,16 +6,15 @@ same rows.
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from tokexp import examples as example_texts
 from tokexp.errors import TokexpError
+from tokexp.examples import prose
 from tokexp.model.fit import sample, writing
 from tokexp.model.fit.examples import Batch, Cost, Pair, batches, pair_of, text_pair
 from tokexp.model.fit.run import Run
-from tokexp.model.fit.sample import Ids, Sample
+from tokexp.model.fit.sample import Sample
 from tokexp.model.fit.writing import Reply
 from tokexp.model.outputs import Causal, Outputs
 from tokexp.tokenizer import Tokenizer
@@ -28,84 +27,120 @@ _OLD_SHARE, _FEWEST_OLD_TOKENS = 0.022, 600  # tokens of old text for each unit 
 _WINDOW_TOKENS = 18
 _RARE = 4  # a token with fewer uses in the corpus gets written contexts
 _REPLY_WORK = 210  # of writing one reply, and learning from it twice
-
-_prose = partial(example_texts.prose, "example:en")
-
-
-class Schedule(NamedTuple):
-    shallow: list[Batch]  # short windows, which run through the lower layers
-    whole: list[Batch]  # examples that run through the whole model
-    old: list[Batch]  # text in which the head should go on predicting the old tokens
-    counted: list[list[int]]  # passages of the corpus, for statistics that need no pass through the model
-    counts: Ids  # of each id in the corpus
-    shallow_cost: Cost
-    whole_cost: Cost
-    learns_language: bool  # The corpus teaches more than the teacher could, which barely knows the language.
+_FORWARD = Cost(0, 1)
 
 
-def schedule(
-    model: Outputs, base: Tokenizer, new: Tokenizer, text: Sample, work: float, run: Run, *, head_only: bool
-) -> Schedule:
-    """`model` is the teacher. With `head_only` there is no backward pass, and so no first stage."""
-    counts = np.bincount(new.encode_batch(text.passages).ids, minlength=len(new))
-    rare = [index for index in text.trained if counts[index] < _RARE]
-    is_causal, share = model.kind == "causal", _WRITTEN_SHARE if text.passages else 1.0
-    learns_language = is_causal and text.is_language and bool(model.layers)
-    shallow_cost = Cost(DEPTH, DEPTH * _BACKWARD)
-    whole_cost = Cost(0, 1) if head_only else Cost(not learns_language, _BACKWARD)
-    pairs, batched = partial(_pairs, model, base, new), partial(batches, scale=run.scale)
+class Schedule:
+    """The batches of each stage.
 
-    old_tokens = max(_FEWEST_OLD_TOKENS, _OLD_SHARE * work) * (model.head is not None)
-    old = _old_text(model, base, text.old, old_tokens, run)
-    work = max(work - 4 * old_tokens, work / 2)
-    carriers = _windows(base, text.passages[:2_000] + old or _prose(), _WINDOW_TOKENS - 6)
-    inserted = sample.by_coverage(new, writing.inserted(new, rare, carriers), rare)
+    - `shallow`: short windows, which run through the lower layers.
+    - `whole`: examples that run through the whole model.
+    - `old`: text in which the head should go on predicting the old tokens.
+    """
 
-    def windows(passages: Sequence[str], work: float, cost: Cost, epochs: int, *, masks: bool) -> list[Batch]:
-        made_up = batched(pairs(inserted), share * work, cost, epochs)
-        found = sample.by_coverage(new, _windows(new, passages, _WINDOW_TOKENS), text.trained)
-        return _mixed(made_up, batched(pairs(found, masks=masks), work - cost.of(made_up), cost, epochs))
+    def __init__(
+        self,
+        model: Outputs,
+        base: Tokenizer,
+        new: Tokenizer,
+        text: Sample,
+        work: float,
+        run: Run,
+        head_only: bool,
+    ) -> None:
+        """`model` is the teacher. With `head_only` there is no backward pass, and so no first stage."""
+        self.model, self.base, self.new, self.text, self.run = model, base, new, text, run
+        self.counts = np.bincount(new.encode_batch(text.passages).ids, minlength=len(new))
+        self.counted: list[list[int]] = []  # passages, for statistics that need no pass through the model
+        self.rare = [index for index in text.trained if self.counts[index] < _RARE]
+        self.share = _WRITTEN_SHARE if text.passages else 1.0
+        # In a new language the corpus teaches more than the teacher, which barely knows it.
+        self.learns_language = model.kind == "causal" and text.is_language and bool(model.layers)
+        self.shallow_cost = Cost(DEPTH, DEPTH * _BACKWARD)
+        self.whole_cost = _FORWARD if head_only else Cost(not self.learns_language, _BACKWARD)
 
-    shallow = []
-    if model.layers and not head_only:
-        shallow_work = _SHALLOW_SHARE * work / (1 if model.head else 2)
-        shallow = windows(text.passages[::-1], shallow_work, shallow_cost, 6, masks=False)
-    work -= shallow_cost.of(shallow)
-    if not isinstance(model, Causal):
-        whole = windows(text.passages, work, whole_cost, 4, masks=model.head is not None)
-        old_batches = batched(pairs(_windows(base, old, 32), masks=True), old_tokens, Cost(0, 1), 1)
-        return Schedule(shallow, whole, old_batches, [], counts, shallow_cost, whole_cost, False)
+        old_tokens = max(_FEWEST_OLD_TOKENS, _OLD_SHARE * work) * (model.head is not None)
+        old = self._old_text(old_tokens)
+        work = max(work - 4 * old_tokens, work / 2)
+        carriers = _windows(base, text.passages[:2_000] + old or prose("example:en"), _WINDOW_TOKENS - 6)
+        self.inserted = sample.by_coverage(new, writing.inserted(new, self.rare, carriers), self.rare)
+        self.shallow = []
+        if model.layers and not head_only:
+            shallow_work = _SHALLOW_SHARE * work / (1 if model.head else 2)
+            self.shallow = self._short(text.passages[::-1], shallow_work, self.shallow_cost, epochs=6)
+        work -= self.shallow_cost.of(self.shallow)
 
-    # A model that answers prompts must still say its terms, however often the corpus has them.
-    as_chat = is_causal and _can_chat(model, base, new)
-    wanted = text.trained if (as_chat or not is_causal) and not text.is_language else rare
-    count = round((share if is_causal else 1) * work / _REPLY_WORK) * (not head_only or not is_causal)
-    prompts = writing.term_prompts(writing.terms(new, wanted), round(count * (1 if is_causal else share)))
-    if as_chat or not is_causal:
-        found = sample.by_coverage(new, _windows(new, text.passages, _WINDOW_TOKENS), text.trained)
-        prompts += (found or inserted * (not is_causal))[: max(0, count // (1 + is_causal) - len(prompts))]
-    replied = partial(_replied, model, base, new, run, as_chat)
-    whole = batched(replied(prompts), (share if is_causal else 1) * work, whole_cost, 3)
-    if not is_causal:
-        old_pairs = replied(_windows(base, old, _WINDOW_TOKENS)[: round(old_tokens / 32)])
-        old_batches = batched(old_pairs, old_tokens, Cost(0, 1), 1)
-        return Schedule(shallow, whole, old_batches, [], counts, shallow_cost, whole_cost, False)
-    varied, count = sample.by_variety(new, text.passages) if text.passages else ([], 0)
-    whole = _mixed(
-        whole, batched(pairs(varied), work - whole_cost.of(whole), whole_cost, 1 if head_only else 3)
-    )
-    counted = list(new.encode_batch(varied[: max(count, sum(map(len, whole)))]))
-    old_batches = batched(pairs(old), old_tokens, Cost(0, 1), 1)
-    return Schedule(shallow, whole, old_batches, counted, counts, shallow_cost, whole_cost, learns_language)
+        old_pairs: Iterable[Pair]
+        if not isinstance(model, Causal):
+            self.whole = self._short(text.passages, work, self.whole_cost, epochs=4, masks=bool(model.head))
+            old_pairs = self._pairs(_windows(base, old, 32), masks=True)
+        elif model.kind == "causal":
+            self.whole, old_pairs = self._for_decoder(model, work, head_only), self._pairs(old)
+        else:
+            self.whole = self._for_encoder_decoder(model, work)
+            old_pairs = self._replies(model, _windows(base, old, _WINDOW_TOKENS)[: round(old_tokens / 32)])
+        self.old = batches(old_pairs, old_tokens, _FORWARD, 1, run.scale)
 
+    def _old_text(self, tokens: float) -> list[str]:
+        """Up to half from the corpus. A causal model writes the rest; for others it is the example prose."""
+        lengths = self.base.encode_batch(self.text.old[: round(tokens)]).lengths
+        old = self.text.old[: np.searchsorted(lengths.cumsum(), tokens / 2)]
+        if isinstance(self.model, Causal) and self.model.kind == "causal":
+            return old + writing.sampled(self.model, self.base, tokens - lengths[: len(old)].sum(), self.run)
+        return old + prose("example:en")
 
-def _old_text(model: Outputs, base: Tokenizer, given: Sequence[str], tokens: float, run: Run) -> list[str]:
-    """Up to half from the corpus. A causal model writes the rest; for others it is the example prose."""
-    lengths = base.encode_batch(given[: round(tokens)]).lengths
-    old = list(given[: np.searchsorted(lengths.cumsum(), tokens / 2)])
-    if isinstance(model, Causal) and model.kind == "causal":
-        return old + writing.sampled(model, base, tokens - lengths[: len(old)].sum(), run)
-    return old + _prose()
+    def _short(
+        self, passages: Sequence[str], work: float, cost: Cost, *, epochs: int, masks: bool = False
+    ) -> list[Batch]:
+        """Windows of the passages, and others into which the rare tokens were put."""
+        made_up = batches(self._pairs(self.inserted), self.share * work, cost, epochs, self.run.scale)
+        found = self._pairs(self._covering(passages), masks=masks)
+        return _mixed(made_up, batches(found, work - cost.of(made_up), cost, epochs, self.run.scale))
+
+    def _for_decoder(self, model: Causal, work: float, head_only: bool) -> list[Batch]:
+        """The model's own replies, and whole passages."""
+        as_chat, cost = _can_chat(model, self.base, self.new), self.whole_cost
+        count = 0 if head_only else round(self.share * work / _REPLY_WORK)
+        prompts = self._term_prompts(count, answers=as_chat)
+        if as_chat:
+            prompts += self._covering(self.text.passages)[: max(0, count // 2 - len(prompts))]
+        written = batches(self._replies(model, prompts, as_chat), self.share * work, cost, 3, self.run.scale)
+        if not self.text.passages:
+            return written
+        varied, novel = sample.by_variety(self.new, self.text.passages)
+        read = batches(
+            self._pairs(varied), work - cost.of(written), cost, 1 if head_only else 3, self.run.scale
+        )
+        self.counted = list(self.new.encode_batch(varied[: max(novel, sum(map(len, read)))]))
+        return _mixed(written, read)
+
+    def _for_encoder_decoder(self, model: Causal, work: float) -> list[Batch]:
+        """The model's own replies to prompts about the terms, and to windows of the corpus."""
+        count = round(work / _REPLY_WORK)
+        prompts = self._term_prompts(round(self.share * count), answers=True)
+        prompts += (self._covering(self.text.passages) or self.inserted)[: count - len(prompts)]
+        return batches(self._replies(model, prompts), work, self.whole_cost, 3, self.run.scale)
+
+    def _term_prompts(self, count: int, *, answers: bool) -> list[str]:
+        # A model that answers prompts must still say its terms, however often the corpus has them.
+        ids = self.text.trained if answers and not self.text.is_language else self.rare
+        return writing.term_prompts(writing.terms(self.new, ids), count)
+
+    def _covering(self, passages: Sequence[str]) -> list[str]:
+        return sample.by_coverage(self.new, _windows(self.new, passages, _WINDOW_TOKENS), self.text.trained)
+
+    def _pairs(self, texts: Iterable[str], *, masks: bool = False) -> Iterator[Pair]:
+        return (text_pair(self.model, self.base, self.new, text, masks=masks) for text in texts)
+
+    def _replies(self, model: Causal, prompts: Sequence[str], as_chat: bool = False) -> Iterator[Pair]:
+        # A template's own system prompt can be longer than the rest of a chat, so most chats get an empty
+        # one.
+        every = 6 if as_chat and _can_chat(model, self.base, self.new, system=False) else 1
+        asked = [Reply(prompt, "", system=number % every == 0) for number, prompt in enumerate(prompts)]
+        for reply in writing.replies(model, self.base, asked, self.run, as_chat=as_chat):
+            yield pair_of(
+                self.base, self.new, partial(writing.example_of, model, reply=reply, as_chat=as_chat)
+            )
 
 
 def _windows(tok: Tokenizer, passages: Sequence[str], tokens: int) -> list[str]:
@@ -115,12 +150,6 @@ def _windows(tok: Tokenizer, passages: Sequence[str], tokens: int) -> list[str]:
     return sample.cut(passages, max(4, round(tokens * chars_per_token)))
 
 
-def _pairs(
-    model: Outputs, base: Tokenizer, new: Tokenizer, texts: Iterable[str], *, masks: bool = False
-) -> Iterator[Pair]:
-    return (text_pair(model, base, new, text, masks=masks) for text in texts)
-
-
 def _can_chat(model: Causal, base: Tokenizer, new: Tokenizer, *, system: bool = True) -> bool:
     try:
         for tok in base, new:
@@ -128,19 +157,6 @@ def _can_chat(model: Causal, base: Tokenizer, new: Tokenizer, *, system: bool = 
     except TokexpError:  # There is no chat template, or it takes no system prompt.
         return False
     return True
-
-
-def _replied(
-    model: Causal, base: Tokenizer, new: Tokenizer, run: Run, as_chat: bool, prompts: Sequence[str]
-) -> list[Pair]:
-    # A template's own system prompt can be longer than the rest of a chat, so most chats get an empty one.
-    every = 6 if as_chat and _can_chat(model, base, new, system=False) else 1
-    asked = [Reply(prompt, "", system=number % every == 0) for number, prompt in enumerate(prompts)]
-    replies = writing.replies(model, base, asked, run, as_chat=as_chat)
-    return [
-        pair_of(base, new, partial(writing.example_of, model, reply=each, as_chat=as_chat))
-        for each in replies
-    ]
 
 
 def _mixed(*parts: list[Batch]) -> list[Batch]:

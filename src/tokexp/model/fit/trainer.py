@@ -150,7 +150,8 @@ class Trainer:
             return loss
         at = self._positions(batch, hidden)
         self.recent.add(at)
-        if not hidden.requires_grad or not len(at.ids):
+        # A masked token says little about the rows around it, so there the teacher alone teaches them.
+        if not (hidden.requires_grad and len(at.ids) and self.model.can_write):
             return loss
         with torch.no_grad():
             output_rows = self.output_rows()
