@@ -216,3 +216,10 @@ def test_a_damaged_file_is_refused_or_gives_the_same_counts(saved, share, flip, 
         assert as_dict(Counts.load(damaged)) == as_dict(counts)
     except TokexpError as error:
         assert "damaged" in str(error)
+
+
+def test_a_file_of_format_2_still_loads():
+    """It counted "the cat, the hat" and "mail bo@example.org"."""
+    counts = Counts.load(Path(__file__).parents[1] / "data" / "counts-format-2.parquet")
+    assert as_dict(counts) == dict.fromkeys(["the", " cat", ",", " the", " hat", "mail"], 1)
+    counts.check_skip(["private"])

@@ -8,7 +8,7 @@ import tokexp
 from tokexp.bytemap import to_unicode
 from tokexp.encoding import reachability as module
 from tokexp.encoding import stages
-from tokexp.encoding.reachability import obstacles
+from tokexp.encoding.reachability import why_unreachable
 
 
 @pytest.mark.parametrize(
@@ -30,14 +30,14 @@ from tokexp.encoding.reachability import obstacles
 )
 def test_llama3(text, reason):
     token = to_unicode(text)
-    assert obstacles(loaded("example:llama3").spec, [token]).get(token) == reason
+    assert why_unreachable(loaded("example:llama3").spec, [token]).get(token) == reason
 
 
 def test_normalizer_added_tokens_and_foreign_spellings():
     library = byte_bpe()
     library.normalizer = tokenizers.normalizers.Lowercase()
     library.add_tokens(["xy"])
-    assert obstacles(tokexp.load(library).spec, ["Ab", "axyb", "a中", "ab"]) == {
+    assert why_unreachable(tokexp.load(library).spec, ["Ab", "axyb", "a中", "ab"]) == {
         "Ab": module.NORMALIZED,
         "axyb": module.HOLDS_ADDED,
         "a中": module.NOT_BYTES,
@@ -46,13 +46,13 @@ def test_normalizer_added_tokens_and_foreign_spellings():
 
 def test_sentencepiece_joins_words_but_may_fold_spaces_and_ligatures():
     spec = tokexp.load(train_sentencepiece(["a few words of text"])).spec
-    found = obstacles(spec, ["▁a", "ing", "a▁b", "a▁", "▁", "▁▁", "ﬁn"])
+    found = why_unreachable(spec, ["▁a", "ing", "a▁b", "a▁", "▁", "▁▁", "ﬁn"])
     assert found == {"▁▁": module.NORMALIZED, "ﬁn": module.NORMALIZED}
 
 
 def test_a_user_defined_piece_is_matched_first():
     spec = tokexp.load(train_sentencepiece(["a few words of text"], user_defined_symbols=["-"])).spec
-    assert obstacles(spec, ["a-b", "ab"]) == {"a-b": module.HOLDS_ADDED}
+    assert why_unreachable(spec, ["a-b", "ab"]) == {"a-b": module.HOLDS_ADDED}
 
 
 @pytest.mark.parametrize("source", ["example:llama3", None])
@@ -60,4 +60,4 @@ def test_a_user_defined_piece_is_matched_first():
 def test_nothing_that_occurs_inside_a_real_pre_token_is_ruled_out(source, text, start, length):
     spec = (loaded(source) if source else tokexp.load(byte_bpe())).spec
     inside = [piece[start : start + length] for piece in stages.pre_tokenize(spec, text)]
-    assert obstacles(spec, list(filter(None, inside))) == {}
+    assert why_unreachable(spec, list(filter(None, inside))) == {}

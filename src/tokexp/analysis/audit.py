@@ -12,7 +12,7 @@ import pandas as pd
 from tokexp.editing.core.append import require_editable
 from tokexp.editing.core.renumber import misplaced
 from tokexp.encoding import lookup, reference
-from tokexp.encoding.reachability import CROSSES, obstacles, unreachable
+from tokexp.encoding.reachability import CROSSES, unreachable, why_unreachable
 from tokexp.errors import plural
 from tokexp.formats import hf_added
 from tokexp.model.undertrained import NOT_IN_UTF8, undertrained
@@ -154,7 +154,7 @@ def _absent_tokens(spec: Spec) -> Iterator[Finding]:
     # A single symbol is there for completeness, whether or not a text can hold it.
     tokens = [spec.tokens[index] or "" for index in np.flatnonzero(spec.ordinary).tolist()]
     longer = [token for token in tokens if len(token.removeprefix(spec.spell(""))) > 1]
-    for token, reason in obstacles(spec, longer).items():
+    for token, reason in why_unreachable(spec, longer).items():
         yield _finding(spec, CROSSING if reason == CROSSES else NEVER_APPEARS, spec.vocab[token], reason)
 
 

@@ -15,7 +15,7 @@ from tokexp.editing.core.notes import finish_edit, marks_warning
 from tokexp.editing.core.protection import Target, read_protected, starting_point, verify
 from tokexp.editing.donor import respell
 from tokexp.encoding.char_classes import matching
-from tokexp.encoding.reachability import CROSSES, obstacles
+from tokexp.encoding.reachability import CROSSES, why_unreachable
 from tokexp.encoding.scripts import checked_scripts, main_scripts, scripts_of
 from tokexp.errors import true_or_false, whole_number
 from tokexp.spec import PRIORITY, Spec
@@ -116,7 +116,7 @@ def _ruled_out(draft: Draft, tokens: list[str]) -> dict[str, str]:
     """The tokens that get no row whatever the budget, each with the reason."""
     refused = dict.fromkeys(filter(joins_digits(draft.spec), tokens), JOINS_DIGITS)
     refused |= {token: refusal for token in tokens if (refusal := draft.refusal(token))}
-    return refused | obstacles(draft.spec, [token for token in tokens if token not in refused])
+    return refused | why_unreachable(draft.spec, [token for token in tokens if token not in refused])
 
 
 def _respelled_merges(donor: Spec, spelled: Mapping[int, str]) -> Merges:

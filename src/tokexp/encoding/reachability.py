@@ -72,11 +72,11 @@ def _as_piece(spec: Spec, token: str) -> bytes:
         return b""
 
 
-def obstacles(spec: Spec, tokens: Sequence[str]) -> dict[str, str]:
+def why_unreachable(spec: Spec, tokens: Sequence[str]) -> dict[str, str]:
     """The tokens (spelled as `spec` does) that no merges could make appear, each with the reason."""
     encoder = Encoder(spec)
     if spec.rules.marks_word_starts:
-        return _word_obstacles(spec, encoder, tokens)
+        return _why_no_word(spec, encoder, tokens)
     added = [token.content for token in spec.added if not token.special]
     added += [spec.tokens[index] or "" for index in spec.ids_of_type(USER_DEFINED)]
     targets = {token: piece for token in tokens if (piece := _as_piece(spec, token))}
@@ -108,7 +108,7 @@ def obstacles(spec: Spec, tokens: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def _word_obstacles(spec: Spec, encoder: Encoder, tokens: Sequence[str]) -> dict[str, str]:
+def _why_no_word(spec: Spec, encoder: Encoder, tokens: Sequence[str]) -> dict[str, str]:
     """For WordPiece, where a token must start a piece, or else follow something inside one."""
     texts = {token: spec.rules.unspell(token).decode() for token in tokens}
     trials = {

@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from tokexp.changes import Change
 from tokexp.editing.core.append import append, reserved
 from tokexp.encoding import reference
-from tokexp.encoding.reachability import obstacles, unreachable
+from tokexp.encoding.reachability import unreachable, why_unreachable
 from tokexp.spec import Spec
 from tokexp.util.progress import progress
 
@@ -164,7 +164,7 @@ def build_unreachable(draft: Draft) -> list[Change]:
     """Build the old tokens that no merges reach. Each gets a record: "repaired", or why it was "skipped"."""
     spec = draft.spec
     dead = {spec.tokens[index] or "": index for index in unreachable(spec)}
-    failed = obstacles(spec, list(dead))
+    failed = why_unreachable(spec, list(dead))
     failed |= draft.build_all([token for token in dead if token not in failed])
     return [
         Change("skipped" if token in failed else "repaired", token, text, index, failed.get(token, _REPAIRED))
