@@ -44,7 +44,7 @@ def test_typing_and_sliding():
 
 def test_the_budget_slider():
     # ab is learned first, then abc, then abcd.
-    new = tokexp.extend(examples.toy([]), ["ab"] * 12 + ["abc"] * 3 + ["abcd"] * 2, 3)
+    new = tokexp.extend(examples.toy([]), ["ab"] * 12 + ["abc"] * 3 + ["abcd"] * 2, 3, skip=())
     view = display.budget_slider(new, ["abcde"], "abcd")
     assert rows(view.html) == {"base": list("abcd"), "1 new": ["ab", "c", "d"], "3 new": ["abcd"]}
     slider, shown = view.widget().children

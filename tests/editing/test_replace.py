@@ -206,7 +206,9 @@ def test_whisper_keeps_its_size_its_timestamps_and_its_class():
     (new, model), fast = whisper(), whisper()[0].to_hf()
     assert len(new) == model.config.vocab_size == 51_865
     assert fast.get_decoder_prompt_ids("transcribe", "finnish") == [(1, 50277), (2, 50359), (3, 50363)]
-    assert not set(model.generation_config.suppress_tokens) & set(new.changes.successors["id"])
+    # An id is suppressed for its new text, such as a bracket, and never for the token that had it before.
+    suppressed = set(model.generation_config.suppress_tokens) & set(new.changes.successors["id"])
+    assert not [index for index in suppressed if new.decode([index]).strip().isalnum()]
 
 
 @pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng on the PATH, to speak a sentence")

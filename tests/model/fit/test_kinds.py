@@ -9,9 +9,11 @@ from support import byte_bpe
 from tiny_models import MERGES, torch, transformers
 
 import tokexp
+from tokexp.model.fit import student
 from tokexp.model.fit.examples import text_pair
 from tokexp.model.outputs import outputs_for
 
+pytestmark = pytest.mark.filterwarnings("ignore:init='.*' unties")
 TERMS = ["lane", "dog", "river"]
 CORPUS = [
     f"{a} {term} {b}"
@@ -36,6 +38,11 @@ SETTINGS = {
         "decoder_start_token_id": 266,
     },
 }
+
+
+@pytest.fixture(autouse=True)
+def same_arithmetic_on_every_machine(monkeypatch):
+    monkeypatch.setattr(student, "has_fast_bfloat16", lambda: False)
 
 
 @cache
@@ -71,7 +78,7 @@ def last_outputs(model, tok):
     reader = model.get_encoder() if model.can_generate() and model.config.is_encoder_decoder else model
     with torch.no_grad():
         found = [reader(input_ids=torch.tensor([[267, *tok.encode(text), 268]]))[0][0] for text in HELD_OUT]
-    return torch.cat([values[-4:, :270].flatten() if values.ndim == 2 else values for values in found])
+    return torch.cat([values[-4:, :270].flatten() if values.ndim == 2 else values[-4:] for values in found])
 
 
 @pytest.mark.parametrize(
@@ -95,7 +102,8 @@ def test_distilled_rows_keep_the_outputs_nearer_the_bases_than_pieces_do(kind, t
     assert outputs_for(model).kind == name
     wanted = last_outputs(model, base())
     pieces = tokexp.resize_embeddings(copy.deepcopy(model), base(), new)
-    tokexp.resize_embeddings(model, base(), new, init="distill", corpus=corpus)
+    # In sixteen dimensions one row cannot serve as both an input and an output.
+    tokexp.resize_embeddings(model, base(), new, init="distill", corpus=corpus, keep_tied=False)
     ours, theirs = ((last_outputs(each, new) - wanted).square().mean() for each in (model, pieces))
     assert ours < 0.98 * theirs
 
