@@ -54,7 +54,7 @@ $(LLAMA_CPP)/.has-converter: | $(BIN)/pip
 	touch $@
 
 NEEDS_demo := --quiet -e '.[examples]' ipykernel ipywidgets papermill
-NEEDS_lab := -e '.[examples,notebooks,model,gguf,hub]' sentence-transformers
+NEEDS_lab := -e '.[examples,notebooks,model,gguf,hub]'
 NEEDS_test := -e '.[examples,notebooks,train,gguf,hub,distributed,dev]'
 NEEDS_bench := -e '.[examples,bench]'
 

@@ -1,13 +1,18 @@
-"""Running the committed notebooks as a user would with `papermill -p`."""
+"""Running the committed notebooks: through papermill, or more quickly in this process."""
 
+import ast
+import io
 import json
 import os
 import sys
-from contextlib import contextmanager
+import warnings
+from contextlib import chdir, contextmanager, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
+import nbformat
 import papermill
+from matplotlib import pyplot
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -63,6 +68,29 @@ def run_notebook(name, tmp_path, *, kernel=None, **parameters):
     noise = [output.text for output in outputs(notebook) if output.get("name") == "stderr"]
     assert not noise, noise
     return notebook
+
+
+def run_cells(name, tmp_path, **parameters):
+    """Run a notebook's cells in the folder `tmp_path` without a kernel, and return what they show."""
+    names = {}
+    with chdir(tmp_path), warnings.catch_warnings(), redirect_stdout(io.StringIO()) as shown:
+        for cell in nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4).cells:
+            if cell.cell_type == "code":
+                _run_cell(cell.source, names)
+            if "parameters" in cell.metadata.get("tags", []):
+                assert set(parameters) <= set(names)
+                names |= parameters
+    return shown.getvalue()
+
+
+def _run_cell(source, names):
+    tree = ast.parse(source)
+    last = tree.body.pop().value if isinstance(tree.body[-1], ast.Expr) else None
+    exec(compile(tree, "cell", "exec"), names)
+    if last and (value := eval(ast.unparse(last), names)) is not None and not source.endswith(";"):
+        print(repr(value))
+        getattr(value, "_repr_html_", str)()
+    pyplot.close("all")
 
 
 def outputs(notebook):

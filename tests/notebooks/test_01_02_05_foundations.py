@@ -1,10 +1,11 @@
 import json
 import re
 
-import papermill
 import pytest
-from notebook_runs import output_text, run_notebook
+from notebook_runs import run_cells
 from support import GPT2, T5, TRICKY, train_sentencepiece
+
+import tokexp
 
 
 @pytest.fixture
@@ -14,18 +15,14 @@ def corpus(tmp_path):
 
 
 def test_bytes_to_unicode(tmp_path, corpus):
-    notebook = run_notebook(
-        "01_bytes_to_unicode", tmp_path, tokenizer=GPT2, corpus=corpus, output_folder="out"
-    )
-    assert "on 6 of 6 words. Mapping code points would turn 2 of them" in output_text(notebook)
+    text = run_cells("01_bytes_to_unicode", tmp_path, tokenizer=GPT2, corpus=corpus, output_folder="out")
+    assert "on 6 of 6 words. Mapping code points would turn 2 of them" in text
     assert json.loads((tmp_path / "out" / "bytemap.json").read_text())[0x20] == "Ġ"
 
 
 def test_bpe_step_by_step(tmp_path, corpus):
     parameters = {"tokenizer": "example:mistral", "corpus": corpus, "word": "čaj", "output_folder": "out"}
-    assert "agree on 3 of 3 documents" in output_text(
-        run_notebook("02_bpe_step_by_step", tmp_path, **parameters)
-    )
+    assert "agree on 3 of 3 documents" in run_cells("02_bpe_step_by_step", tmp_path, **parameters)
     rows = json.loads((tmp_path / "out" / "parity.json").read_text())
     assert {row["library"]: row["matches"] for row in rows} == {"sentencepiece": 3, "tokenizers": 3}
 
@@ -35,7 +32,7 @@ def test_sentencepiece_bpe(tmp_path, corpus):
         TRICKY, byte_fallback=True, vocab_size=1200, normalization_rule_name="identity"
     )
     (tmp_path / "small.model").write_bytes(model.serialized_model_proto())
-    text = output_text(run_notebook("05_sentencepiece_bpe", tmp_path, tokenizer="small.model", corpus=corpus))
+    text = run_cells("05_sentencepiece_bpe", tmp_path, tokenizer="small.model", corpus=corpus)
     assert re.search(r"merges build, 0 share their score with another, and 0 merge later", text)
     assert "the same ids on 3 of 3 texts" in text
 
@@ -49,5 +46,5 @@ def test_sentencepiece_bpe(tmp_path, corpus):
     ],
 )
 def test_the_wrong_kind_of_tokenizer(tmp_path, name, tokenizer, message):
-    with pytest.raises(papermill.PapermillExecutionError, match=message):
-        run_notebook(name, tmp_path, tokenizer=tokenizer)
+    with pytest.raises(tokexp.TokexpError, match=message):
+        run_cells(name, tmp_path, tokenizer=tokenizer)

@@ -3,8 +3,7 @@ import re
 import pytest
 import tokenizers
 from edit_checks import sample, small
-from notebook_runs import WIDGET, output_text, outputs, run_notebook
-from papermill import PapermillExecutionError
+from notebook_runs import WIDGET, output_text, outputs, run_cells, run_notebook
 
 import tokexp
 
@@ -41,13 +40,13 @@ def test_a_cp1252_table_without_protection(tmp_path):
     (tmp_path / "own.csv").write_text("\n".join(["title,body", *rows]), encoding="cp1252")
     options = {"corpus": "own.csv", "encoding": "cp1252", "column": "body", "max_documents": 400}
     base = small("bytes").save(tmp_path / "base")
-    text = output_text(run_notebook(NAME, tmp_path, tokenizer=base, n_tokens=40, protect=None, **options))
+    text = run_cells(NAME, tmp_path, tokenizer=base, n_tokens=40, protect=None, **options)
     assert len(tokexp.load(tmp_path / "outputs/extension").encode("café")) == 1
     assert "on 40 of 40 held-out documents" in text
     assert "protect is None" in text and "with protect" not in text and "protected" not in text
 
 
-def test_a_missing_corpus_fails_clearly(tmp_path):
-    with pytest.raises(PapermillExecutionError) as caught:
-        run_notebook(NAME, tmp_path, tokenizer=small("bytes").save(tmp_path / "base"), corpus="missing.txt")
-    assert caught.value.ename == "TokexpError" and "missing.txt" in caught.value.evalue
+def test_a_file_of_one_paragraph_is_named(tmp_path):
+    (tmp_path / "essay.txt").write_text(" ".join(sample("drugs")), encoding="utf-8")
+    with pytest.raises(tokexp.TokexpError, match=r"essay\.txt.*[Ee]ach line"):
+        run_cells(NAME, tmp_path, tokenizer=small("bytes"), corpus="essay.txt")

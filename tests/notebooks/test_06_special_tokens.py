@@ -1,6 +1,5 @@
 import pytest
-from notebook_runs import output_text, run_notebook
-from papermill import PapermillExecutionError
+from notebook_runs import run_cells
 from support import byte_bpe, train_sentencepiece
 from transformers import AutoTokenizer
 
@@ -19,7 +18,7 @@ def test_it_runs_on_any_model_file_with_other_sizes(tmp_path):
     (tmp_path / "own.model").write_bytes(processor.serialized_model_proto())
     parameters = {"tokenizer": "own.model", "corpus": "example:medical", "n_users": 3, "n_items": 7}
 
-    text = output_text(run_notebook(NAME, tmp_path, **parameters, output_folder="out"))
+    text = run_cells(NAME, tmp_path, **parameters, output_folder="out")
     assert "differs from sentencepiece on 0," in text
     assert "encode_chat, system turns: 0" in text
     assert "apply_chat_template, system turns: 1" in text
@@ -34,5 +33,5 @@ def test_it_runs_on_any_model_file_with_other_sizes(tmp_path):
 
 def test_a_tokenizer_of_another_kind_is_refused(tmp_path):
     byte_bpe().save(str(tmp_path / "tokenizer.json"))
-    with pytest.raises(PapermillExecutionError, match="is no SentencePiece model"):
-        run_notebook(NAME, tmp_path, tokenizer="tokenizer.json")
+    with pytest.raises(tokexp.TokexpError, match="is not a SentencePiece model"):
+        run_cells(NAME, tmp_path, tokenizer="tokenizer.json")
