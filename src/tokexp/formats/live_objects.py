@@ -39,7 +39,7 @@ def read(source: Any) -> Spec:
     if is_tekkenizer(source):
         return tekken.from_live(source)
     if isinstance(source, tokenizers.Tokenizer | tokenizers.implementations.BaseTokenizer):
-        return _read_backend(source, "tokenizers")
+        return _read_backend(source, "unnamed tokenizer")
     if is_from(source, "sentencepiece", "SentencePieceProcessor"):
         return sentencepiece_model.from_bytes(model_of(source), "sentencepiece", "the SentencePieceProcessor")
     if is_from(source, "tiktoken", "Encoding"):
