@@ -94,3 +94,15 @@ def test_refusals():
             compare_models(models, corpora, **options)
     with pytest.raises(TokexpError, match="needs two models"):
         compare_models(good, {"x": ["a"]}, generate_tokens=0).plot()
+
+
+def test_an_interval_stays_within_the_documents_own_changes():
+    """One document carries nearly all of this change."""
+    first, second = tiny.model(), resize_embeddings(tiny.model(), base(), extended())
+    corpus = [*OLD_TEXT[:31], NEW_TEXT[0]]
+    models = {"a": (first, base()), "b": (second, extended())}
+    row = compare_models(models, {"text": corpus}, generate_tokens=0).table.iloc[1]
+    changes = [own_bits(second, extended(), text) / own_bits(first, base(), text) - 1 for text in corpus]
+    assert (
+        min(changes) - 1e-4 <= row["change_low"] < row["change"] < row["change_high"] <= max(changes) + 1e-4
+    )

@@ -237,6 +237,13 @@ def _main_table(
             row = {"model": name, "corpus": corpus, "documents": len(bits), "bytes": size, "tokens": tokens}
             row |= Estimate(own.value, own.low, own.high).columns("bits_per_byte")
             row |= statistics.paired("change", extra, bits, seed=seed)
+            if extra is not None and len(changes := (extra / bits)[bits > 0]):
+                # Where one document carries the change, the bootstrap can reach far past every document's
+                # own.
+                row |= {
+                    end: np.clip(row[end], changes.min(), changes.max())
+                    for end in ("change_low", "change_high")
+                }
             row |= {} if has_bits else _UNMEASURED.columns("change")
             rate, speedup = np.nan, _UNMEASURED
             if seconds is not None:
