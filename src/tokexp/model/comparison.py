@@ -236,14 +236,12 @@ def _main_table(
             extra = own.table["bits"] - bits if has_bits and name != first else None
             row = {"model": name, "corpus": corpus, "documents": len(bits), "bytes": size, "tokens": tokens}
             row |= Estimate(own.value, own.low, own.high).columns("bits_per_byte")
-            row |= statistics.paired("change", extra, bits, seed=seed)
-            if extra is not None and len(changes := (extra / bits)[bits > 0]):
-                # Where one document carries the change, the bootstrap can reach far past every document's
-                # own.
-                row |= {
-                    end: np.clip(row[end], changes.min(), changes.max())
-                    for end in ("change_low", "change_high")
-                }
+            change = statistics.paired("change", extra, bits, seed=seed)
+            if extra is not None and len(each := (extra / bits)[bits > 0]):
+                # Where one document carries the change, the bootstrap can reach far past any document's own.
+                for end in "change_low", "change_high":
+                    change[end] = float(np.clip(change[end], each.min(), each.max()))
+            row |= change
             row |= {} if has_bits else _UNMEASURED.columns("change")
             rate, speedup = np.nan, _UNMEASURED
             if seconds is not None:
