@@ -54,10 +54,10 @@ def resize_embeddings(
       time.
 
     Kept tokens keep their rows bit for bit, unless they now spell removed tokens that `corpus` often has.
-    A tied head is untied only for a new language in a causal model, unless `keep_tied` says True or False.
-    With a folder as `checkpoints`, the same call resumes a run that was killed.
-    The number of rows is rounded up to `multiple_of`. New tokens use up padding rows before any are added.
-    So `multiple_of=` another model's `vocab_size` gives a draft model exactly as many rows.
+    A tied head is untied only for a new language or vocabulary in a causal model, unless `keep_tied` says
+    True or False. With a folder as `checkpoints`, the same call resumes a run that was killed. The number of
+    rows is rounded up to `multiple_of`. New tokens use up padding rows before any are added. So
+    `multiple_of=` another model's `vocab_size` gives a draft model exactly as many rows.
     """
     torch = require("torch", "model")
     from tokexp.model import meta, probe, tensors

@@ -36,6 +36,7 @@ _WORK, _PARAMETERS, _MOST_GAIN = 180_000, 135e6, 8
 _WORK_PER_TOKEN = 1_500  # A few tokens need no more than this each.
 _WARM_SHARE, _TIED_FIRST = 0.12, 0.3  # of the batches of step 3 and of step 1, which come before step 2's fit
 _HEAD_STEPS = 60
+_MOST_TIED = 10_000  # More rows, as after a move to another tokenizer, train far faster apart.
 
 
 class Options(NamedTuple):
@@ -60,7 +61,8 @@ def should_untie(model: nn.Module, text: Sample, init: str, keep_tied: bool | No
     if outputs.head is None or not tensors.is_tied(outputs.model):
         return False
     if keep_tied is None and init == "distill":
-        return text.is_language and outputs.kind == "causal" and tensors.can_untie(outputs.model)
+        is_much = text.is_language or len(text.trained) > _MOST_TIED
+        return is_much and outputs.kind == "causal" and tensors.can_untie(outputs.model)
     return not keep_tied
 
 

@@ -24,7 +24,7 @@ _BACKWARD = 2.1  # the work of a forward and a backward pass
 _SHALLOW_SHARE = 0.35  # of the work; half of it for a model without a head, whose outputs teach more
 _WRITTEN_SHARE = 0.25  # of the work, beside a corpus
 _OLD_SHARE, _FEWEST_OLD_TOKENS = 0.022, 600  # tokens of old text for each unit of work
-_WINDOW_TOKENS = 18
+_WINDOW_TOKENS, _ROWS_PER_BATCH = 18, 4_000
 _RARE = 4  # a token with fewer uses in the corpus gets written contexts
 _REPLY_WORK = 210  # of writing one reply, and learning from it twice
 _FORWARD = Cost(0, 1)
@@ -52,6 +52,8 @@ class Schedule:
         self.model, self.base, self.new, self.text, self.run = model, base, new, text, run
         self.counts = np.bincount(new.encode_batch(text.passages).ids, minlength=len(new))
         self.counted: list[list[int]] = []  # passages, for statistics that need no pass through the model
+        # Each step moves every row, so with many rows it pays to take fewer steps on larger batches.
+        self.scale = run.scale * max(1, len(text.trained) // _ROWS_PER_BATCH)
         self.rare = [index for index in text.trained if self.counts[index] < _RARE]
         self.share = _WRITTEN_SHARE if text.passages else 1.0
         # In a new language the corpus teaches more than the teacher, which barely knows it.
@@ -79,7 +81,7 @@ class Schedule:
         else:
             self.whole = self._for_encoder_decoder(model, work)
             old_pairs = self._replies(model, _windows(base, old, _WINDOW_TOKENS)[: round(old_tokens / 32)])
-        self.old = batches(old_pairs, old_tokens, _FORWARD, 1, run.scale)
+        self.old = batches(old_pairs, old_tokens, _FORWARD, 1, self.scale)
 
     def _old_text(self, tokens: float) -> list[str]:
         """Up to half from the corpus. A causal model writes the rest; for others it is the example prose."""
@@ -93,9 +95,9 @@ class Schedule:
         self, passages: Sequence[str], work: float, cost: Cost, *, epochs: int, masks: bool = False
     ) -> list[Batch]:
         """Windows of the passages, and others into which the rare tokens were put."""
-        made_up = batches(self._pairs(self.inserted), self.share * work, cost, epochs, self.run.scale)
+        made_up = batches(self._pairs(self.inserted), self.share * work, cost, epochs, self.scale)
         found = self._pairs(self._covering(passages), masks=masks)
-        return _mixed(made_up, batches(found, work - cost.of(made_up), cost, epochs, self.run.scale))
+        return _mixed(made_up, batches(found, work - cost.of(made_up), cost, epochs, self.scale))
 
     def _for_decoder(self, model: Causal, work: float, head_only: bool) -> list[Batch]:
         """The model's own replies, and whole passages."""
@@ -104,13 +106,11 @@ class Schedule:
         prompts = self._term_prompts(count, answers=as_chat)
         if as_chat:
             prompts += self._covering(self.text.passages)[: max(0, count // 2 - len(prompts))]
-        written = batches(self._replies(model, prompts, as_chat), self.share * work, cost, 3, self.run.scale)
+        written = batches(self._replies(model, prompts, as_chat), self.share * work, cost, 3, self.scale)
         if not self.text.passages:
             return written
         varied, novel = sample.by_variety(self.new, self.text.passages)
-        read = batches(
-            self._pairs(varied), work - cost.of(written), cost, 1 if head_only else 3, self.run.scale
-        )
+        read = batches(self._pairs(varied), work - cost.of(written), cost, 1 if head_only else 3, self.scale)
         self.counted = list(self.new.encode_batch(varied[: max(novel, sum(map(len, read)))]))
         return _mixed(written, read)
 
@@ -119,7 +119,7 @@ class Schedule:
         count = round(work / _REPLY_WORK)
         prompts = self._term_prompts(round(self.share * count), answers=True)
         prompts += (self._covering(self.text.passages) or self.inserted)[: count - len(prompts)]
-        return batches(self._replies(model, prompts), work, self.whole_cost, 3, self.run.scale)
+        return batches(self._replies(model, prompts), work, self.whole_cost, 3, self.scale)
 
     def _term_prompts(self, count: int, *, answers: bool) -> list[str]:
         # A model that answers prompts must still say its terms, however often the corpus has them.
