@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from tokexp.errors import TokexpError
 from tokexp.model import tensors
 from tokexp.model.fit import student
-from tokexp.model.fit.examples import Cost
+from tokexp.model.fit.examples import FORWARD
 from tokexp.model.fit.run import Run
 from tokexp.model.fit.sample import Sample
 from tokexp.model.fit.schedule import Schedule
@@ -106,7 +106,7 @@ def _run_stages(trainer: Trainer, head_only: bool) -> None:
     head_steps = has_head * min(_HEAD_STEPS, 10 * len(steps.whole))
     parts = (steps.shallow_cost, steps.shallow), (steps.whole_cost, steps.whole)
     costs = [cost.of([batch]) for cost, batches in parts for batch in batches]
-    reading = Cost(0, 1).of(steps.whole[:warm] + steps.old)
+    reading = FORWARD.of(steps.whole[:warm] + steps.old)
     bar.total = bar.n + round(sum(costs) + reading + (2 - trainer.tied) * head_steps * HEAD_STEP_WORK)
 
     trainer.train(steps.shallow[:first], shallow=True)

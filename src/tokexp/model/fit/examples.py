@@ -38,6 +38,9 @@ class Cost(NamedTuple):
         return self.teacher * taught + self.student * read
 
 
+FORWARD = Cost(0, 1)  # The student only reads.
+
+
 def pair_of(base: Tokenizer, new: Tokenizer, encode: Callable[[Tokenizer], Example]) -> Pair:
     student, teacher = encode(new), encode(base)
     return Pair(student, teacher, aligned_spans(new, student.ids, base, teacher.ids))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tokexp.corpus import CorpusLike, describe, documents
 from tokexp.errors import TokexpError, by_name, plural, warn
-from tokexp.model.rows import RowPlan
+from tokexp.model.rows import RowPlan, special_ids
 from tokexp.tokenizer import Tokenizer
 
 MAX_CHARS = 64_000_000  # read from each corpus
@@ -38,7 +38,7 @@ NOTHING = Sample([], [], [], False)
 def draw(base: Tokenizer, new: Tokenizer, plan: RowPlan, corpus: CorpusLike | None) -> Sample:
     """Read the corpus, which may be a dict of several that then count equally."""
     # No text holds a special token, so nothing could be learned about one.
-    special = {token.id for token in new.spec.added if token.special}
+    special = special_ids(new)
     trained = [index for index in plan.pieces if index not in special]
     if corpus is None:
         return Sample(trained, [], [], False)

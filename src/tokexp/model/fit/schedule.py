@@ -12,7 +12,7 @@ import numpy as np
 from tokexp.errors import TokexpError
 from tokexp.examples import prose
 from tokexp.model.fit import sample, writing
-from tokexp.model.fit.examples import Batch, Cost, Pair, batches, pair_of, text_pair
+from tokexp.model.fit.examples import FORWARD, Batch, Cost, Pair, batches, pair_of, text_pair
 from tokexp.model.fit.run import Run
 from tokexp.model.fit.sample import Sample
 from tokexp.model.fit.writing import Reply
@@ -27,7 +27,6 @@ _OLD_SHARE, _FEWEST_OLD_TOKENS = 0.022, 600  # tokens of old text for each unit 
 _WINDOW_TOKENS, _ROWS_PER_BATCH = 18, 4_000
 _RARE = 4  # a token with fewer uses in the corpus gets written contexts
 _REPLY_WORK = 210  # of writing one reply, and learning from it twice
-_FORWARD = Cost(0, 1)
 
 
 class Schedule:
@@ -59,7 +58,7 @@ class Schedule:
         # In a new language the corpus teaches more than the teacher, which barely knows it.
         self.learns_language = model.kind == "causal" and text.is_language and bool(model.layers)
         self.shallow_cost = Cost(DEPTH, DEPTH * _BACKWARD)
-        self.whole_cost = _FORWARD if head_only else Cost(not self.learns_language, _BACKWARD)
+        self.whole_cost = FORWARD if head_only else Cost(not self.learns_language, _BACKWARD)
 
         old_tokens = max(_FEWEST_OLD_TOKENS, _OLD_SHARE * work) * (model.head is not None)
         old = self._old_text(old_tokens)
@@ -81,7 +80,7 @@ class Schedule:
         else:
             self.whole = self._for_encoder_decoder(model, work)
             old_pairs = self._replies(model, _windows(base, old, _WINDOW_TOKENS)[: round(old_tokens / 32)])
-        self.old = batches(old_pairs, old_tokens, _FORWARD, 1, self.scale)
+        self.old = batches(old_pairs, old_tokens, FORWARD, 1, self.scale)
 
     def _old_text(self, tokens: float) -> list[str]:
         """Up to half from the corpus. A causal model writes the rest; for others it is the example prose."""

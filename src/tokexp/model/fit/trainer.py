@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tokexp.model import tensors
 from tokexp.model.fit import losses, rows, student
-from tokexp.model.fit.examples import Batch, Cost
+from tokexp.model.fit.examples import FORWARD, Batch
 from tokexp.model.fit.head import NO_CONTEXT, Followers, Head, Positions, ReplayBuffer
 from tokexp.model.fit.run import Optimizer, Run
 from tokexp.model.fit.schedule import DEPTH, Schedule
@@ -108,7 +108,7 @@ class Trainer:
 
     def read(self, batches: Sequence[Batch], *, old: bool) -> None:
         """Only keep the states that the head sees."""
-        for batch, _ in self.run.steps(batches, lambda batch: Cost(0, 1).of([batch])):
+        for batch, _ in self.run.steps(batches, lambda batch: FORWARD.of([batch])):
             hidden, _ = self.model.states([pair.student for pair in batch])
             (self.old if old else self.recent).add(self._positions(batch, hidden))
 

@@ -87,9 +87,8 @@ def inserted(tok: Tokenizer, ids: Sequence[int], carriers: Sequence[str]) -> lis
 
 
 def _texts(tok: Tokenizer, ids: Sequence[int]) -> list[str]:
-    """The text of each token that holds whole characters, and is not special."""
-    added = tok.spec.added_by_id
-    spelled = [tok.token_bytes(index) for index in ids if index not in added or not added[index].special]
+    """The text of each token that holds whole characters."""
+    spelled = map(tok.token_bytes, ids)
     return [text for data in spelled if (text := data.decode(errors="ignore")) and text.encode() == data]
 
 
