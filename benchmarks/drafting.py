@@ -1,22 +1,44 @@
 """How many of a draft model's tokens does SmolLM2-360M accept?
 
-    python benchmarks/drafting.py DATA FOLDER [FOLDER ...]
+    python benchmarks/drafting.py DATA FOLDER [FOLDER ...] [--llama-cpp CHECKOUT]
 
 The folders are those of recovery.py's case "move". The target continues the first words of news lines
 greedily. A drafted token is accepted where it is the target's own. Each folder is also run as
-`assistant_model`.
+`assistant_model`. With a checkout, and llama.cpp's programs on the PATH, the first is also run as the draft
+model of llama-speculative.
 """
 
 import argparse
+import re
+import subprocess
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
+from huggingface_hub import snapshot_download
 from recovery import sample
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import tokexp
 from tokexp.util.statistics import ratio_interval
 
 TARGET, PROMPTS, PROMPT_TOKENS, NEW_TOKENS = "HuggingFaceTB/SmolLM2-360M", 96, 12, 24
+
+
+def in_llama_cpp(draft: Path, checkout: Path, prompt: str) -> str:
+    with TemporaryDirectory() as scratch:
+        folders = snapshot_download(TARGET, allow_patterns=["*.json", "*.safetensors"]), draft
+        large, small = (
+            tokexp.export_gguf(folder, Path(scratch, f"{number}.gguf"), llama_cpp=checkout).path
+            for number, folder in enumerate(folders)
+        )
+        command = ["-m", large, "-p", prompt, "-n", "64", "--temp", "0", "-c", "512", "-t", "1"]
+        drafted = subprocess.run(
+            ["llama-speculative", *command, "-md", small], capture_output=True, check=True
+        )
+        alone = subprocess.run(["llama-completion", *command, "-no-cnv"], capture_output=True, check=True)
+    counts = ", ".join(re.findall(r"n_(?:drafted|accept) *= \d+", drafted.stderr.decode()))
+    return f"{counts}; the same text as without a draft: {alone.stdout.strip() in drafted.stdout}"
 
 
 @torch.no_grad()
@@ -24,6 +46,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("--llama-cpp", type=Path)
     options = parser.parse_args()
     tok, target = (
         AutoTokenizer.from_pretrained(TARGET),
@@ -47,6 +70,8 @@ def main() -> None:
             f"against the first {gap.value:+.1%} ({gap.low:+.1%} to {gap.high:+.1%}); "
             f"the same text with it as the assistant: {torch.equal(assisted[0], texts[0])}"
         )
+    if options.llama_cpp:
+        print("llama.cpp:", in_llama_cpp(options.folders[0], options.llama_cpp, tok.decode(prompts[0])))
 
 
 if __name__ == "__main__":

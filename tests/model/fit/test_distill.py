@@ -175,11 +175,14 @@ def test_refusals():
         assert len(model.get_input_embeddings().weight) == 268
 
 
-def test_tied_rows_stay_short_and_are_predicted_mostly_in_their_own_language():
+def test_tied_rows_are_predicted_mostly_in_their_own_language():
     model = distilled(tiny.model("llama"), extended(), keep_tied=True)
     logits = tiny.logits(model, [267, *extended().encode("a lane that the dog ran to, with ten cats")])
     greek = tiny.logits(model, [267, *extended().encode(NEW_TEXT[4])])
     old, new = (each.softmax(-1)[1:, NEW_IDS].sum(-1).mean() for each in (logits, greek))
     assert old < 0.7 * new
-    lengths = model.lm_head.weight.norm(dim=1)
+
+
+def test_input_rows_stay_about_as_long_as_the_old_ones():
+    lengths = distilled(tiny.model("llama"), extended()).get_input_embeddings().weight.norm(dim=1)
     assert lengths[NEW_IDS].max() < 1.3 * lengths[:268].median()

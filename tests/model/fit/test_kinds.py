@@ -64,8 +64,9 @@ def built(kind, task, **settings):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **ids | SETTINGS[kind] | settings)
     model = getattr(transformers, f"AutoModel{task}").from_config(config).eval()
-    for name, tensor in model.state_dict().items():
-        if "position" in name:  # Random positions would make a text of fewer tokens a different text.
+    # To random weights, a text of fewer tokens would be a different text, so they get no positions.
+    for name, tensor in [*model.state_dict().items(), *model.named_buffers()]:
+        if tensor.is_floating_point() and ("position" in name or "inv_freq" in name):
             tensor.zero_()
     return model
 

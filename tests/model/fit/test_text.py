@@ -36,6 +36,8 @@ def test_the_corpora_of_a_dict_take_turns():
 def test_kept_rows_train_only_if_they_often_spell_removed_tokens():
     assert drawn(pruned(), OLD_TEXT * 3 + ["qq"]).trained == []
     assert drawn(pruned(), ["the qq"] * 5).trained == [pruned().token_to_id("q")]
+    # A token that still stands for itself in most of its uses keeps its row.
+    assert drawn(pruned(), ["the qq" + " q" * 5] * 5).trained == []
 
 
 def test_an_endless_corpus_is_cut_off(monkeypatch):

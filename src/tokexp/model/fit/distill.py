@@ -6,8 +6,8 @@
 3. Both read whole examples through the whole model. The input rows learn from the last states, the final
    outputs and the head's loss, while the head's rows learn from all the recent states.
 
-A tied row must serve both ends, so most of step 1 then comes after step 2. `init="fit"` is steps 2 and 3
-for the head alone.
+A tied row gives up some directions to the head, so most of step 1 then comes after step 2.
+`init="fit"` is steps 2 and 3 for the head alone.
 """
 
 import hashlib
@@ -32,11 +32,11 @@ from tokexp.tokenizer import Tokenizer
 from tokexp.util.progress import progress
 
 # At an effort of 1. A model with fewer parameters than the second reads more, by up to the third.
-_WORK, _PARAMETERS, _MOST_GAIN = 180_000, 135e6, 8
+_WORK, _PARAMETERS, _MOST_GAIN = 170_000, 135e6, 10
 _WORK_PER_TOKEN = 1_500  # A few tokens need no more than this each.
-_WARM_SHARE, _TIED_FIRST = 0.12, 0.3  # of the batches of step 3 and of step 1, which come before step 2's fit
+_WARM_SHARE, _TIED_FIRST = 0.08, 0.3  # of the batches of step 3 and of step 1, which come before step 2's fit
 _HEAD_STEPS = 60
-_MOST_TIED = 10_000  # More rows, as after a move to another tokenizer, train far faster apart.
+_MOST_TIED = 10_000  # More rows, as after a move to another tokenizer, are untied as a language is.
 
 
 class Options(NamedTuple):
@@ -89,36 +89,36 @@ def train_rows(
         with progress("Training the new rows", " tokens", total=round(work), smoothing=0.05) as bar:
             run = Run(bar, scale, checkpoints, inputs)
             steps = Schedule(teacher, base, new, text, work, run, head_only)
-            trainer = Trainer(teacher, reader, new, spellings, steps, run, head_only=head_only)
-            _run_stages(trainer, head_only)
+            trainer = Trainer(reader, spellings, steps, run)
+            _run_stages(trainer)
             run.save()
-        rows = [(tensors.transformer_of(model).get_input_embeddings(), trainer.input_rows())]
-        if trainer.outputs is not None:
-            rows.append((tensors.transformer_of(model).get_output_embeddings(), trainer.output_rows()))
-    for layer, values in rows:
-        layer.weight.data[text.trained] = values.to(layer.weight)
+    inner = tensors.transformer_of(model)
+    for layer, rows in (
+        (inner.get_input_embeddings, None if head_only else trainer.inputs),
+        (inner.get_output_embeddings, trainer.both or trainer.outputs),
+    ):
+        if rows is not None:
+            layer().weight.data[text.trained] = rows().to(layer().weight)
 
 
-def _run_stages(trainer: Trainer, head_only: bool) -> None:
-    steps, bar, has_head = trainer.plan, trainer.run.bar, trainer.outputs is not None
+def _run_stages(trainer: Trainer) -> None:
+    steps, bar, has_head = trainer.plan, trainer.run.bar, trainer.has_head
     first = round(_TIED_FIRST * len(steps.shallow)) if trainer.tied else len(steps.shallow)
     warm = has_head * max(1, round(_WARM_SHARE * len(steps.whole)))
     head_steps = has_head * min(_HEAD_STEPS, 10 * len(steps.whole))
-    parts = (steps.shallow_cost, steps.shallow), (steps.whole_cost, steps.whole)
-    costs = [cost.of([batch]) for cost, batches in parts for batch in batches]
+    last_steps = head_steps * (3 if steps.head_only else not trainer.tied)
+    work = steps.shallow_cost.of(steps.shallow) + steps.whole_cost.of(steps.whole[warm:])
     reading = FORWARD.of(steps.whole[:warm] + steps.old)
-    bar.total = bar.n + round(sum(costs) + reading + (2 - trainer.tied) * head_steps * HEAD_STEP_WORK)
+    bar.total = bar.n + round(work + reading + (head_steps + last_steps) * HEAD_STEP_WORK)
 
     trainer.train(steps.shallow[:first], shallow=True)
     if has_head:
-        trainer.read(steps.old, old=True)
-        trainer.read(steps.whole[-warm:], old=False)
-        trainer.precondition()
+        trainer.start_head(steps.whole[:warm])
         trainer.train_head(head_steps, 1.0)
     trainer.train(steps.shallow[first:], shallow=True)
-    trainer.train(steps.whole, shallow=False, backward=not head_only)
-    if has_head and not trainer.tied:
-        trainer.train_head(head_steps * (1 + 2 * head_only), 1.0 if head_only else 0.3)
+    trainer.train(steps.whole[warm:], shallow=False)
+    if last_steps:
+        trainer.train_head(last_steps, 1.0 if steps.head_only else 0.3)
 
 
 def _work(model: Outputs, tokens: int) -> float:

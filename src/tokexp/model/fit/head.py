@@ -3,7 +3,7 @@
 The states that the head reads are kept, so most of this needs no pass through the model.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,9 @@ from tokexp.tokenizer import Tokenizer
 
 _KEPT_STATES = 80_000
 _LIKELY_TOKENS = 2_048  # untrained tokens through which a gradient passes
+_SMOOTHING = {True: 0.85, False: 0.3}  # the followers' share of a target, in a new language and otherwise
 _FOLLOWER_WEIGHTS, _DRAWS, _HALF_TRUST = (0.2, 0.25, 0.55), 8, 3
+_DRAWN_ROWS = 2_048  # With more trained rows than this, each step scores a sample of them.
 NO_CONTEXT = -1
 
 
@@ -59,7 +61,10 @@ class Followers:
     The model can read only a little of a corpus. Mixing these into its targets brings in the rest.
     """
 
-    def __init__(self, tok: Tokenizer, passages: Sequence[Sequence[int]], start: int) -> None:
+    def __init__(
+        self, tok: Tokenizer, passages: Sequence[Sequence[int]], start: int, is_language: bool
+    ) -> None:
+        self.smoothing = _SMOOTHING[is_language]
         tails = np.array([tok.spec.token_bytes(index)[-4:] for index in range(len(tok))], dtype=object)
         self.tails, self.size = np.unique(tails, return_inverse=True)[1], len(tok)
         following, last, before = (
@@ -75,14 +80,14 @@ class Followers:
     def _keys(self, last: Ids, before: Ids) -> Ids:
         return np.column_stack([self.tails[last], self.size + last, (2 + last) * self.size + before])
 
-    def targets(self, ids: Ids, smoothing: float, random: np.random.Generator) -> tuple[Ids, np.ndarray]:
+    def targets(self, ids: Ids, random: np.random.Generator) -> tuple[Ids, np.ndarray]:
         """For each position, the true token and some followers, with shares of the target that sum to 1."""
         keys = self._keys(ids[:, 1], ids[:, 2])
         first = np.searchsorted(self.keys, keys)
         count = (np.searchsorted(self.keys, keys + 1) - first) * (ids[:, 1:2] != NO_CONTEXT)
         drawn = first[..., None] + (random.random((*first.shape, _DRAWS)) * count[..., None]).astype(np.int64)
-        trust = smoothing * np.array(_FOLLOWER_WEIGHTS) / _DRAWS * count / (count + _HALF_TRUST)
-        shares = np.column_stack([np.full(len(ids), 1 - smoothing), trust.repeat(_DRAWS, axis=1)])
+        trust = self.smoothing * np.array(_FOLLOWER_WEIGHTS) / _DRAWS * count / (count + _HALF_TRUST)
+        shares = np.column_stack([np.full(len(ids), 1 - self.smoothing), trust.repeat(_DRAWS, axis=1)])
         tokens = np.column_stack([ids[:, 0], self.following[drawn].reshape(len(ids), 3 * _DRAWS)])
         return tokens, shares / shares.sum(1, keepdims=True)
 
@@ -90,10 +95,15 @@ class Followers:
 class Head:
     """A model's head, with other rows for the trained tokens."""
 
-    def __init__(self, model: Outputs, probe: Example, trained: Sequence[int], followers: Followers) -> None:
+    def __init__(
+        self, model: Outputs, probe: Example, trained: Sequence[int], followers: Followers, counts: Ids
+    ) -> None:
+        """`counts` says how often the corpus has each trained token."""
         assert model.head is not None
         self.weight, self.followers = model.head.weight, followers
         self.trained = torch.tensor(trained, device=self.weight.device)
+        chances = _DRAWN_ROWS * np.maximum(1 / len(counts), counts / max(1, counts.sum()))
+        self.chances = torch.tensor(chances.clip(max=1), dtype=torch.float32, device=self.weight.device)
         self.column = torch.full((len(self.weight),), -1, device=self.weight.device)
         self.column[self.trained] = torch.arange(len(trained), device=self.weight.device)
         # Cohere and Granite scale the head's output, Gemma 2 caps it, and BART adds a bias of its own.
@@ -131,19 +141,22 @@ class Head:
             rest = rest + (shares[:, likely] * (logits - logits.detach())).sum(1)
         return Positions(hidden, rest, ids)
 
-    def loss(
-        self, at: Positions, rows: Tensor, smoothing: float, random: np.random.Generator, margin: float = 0.0
-    ) -> Tensor:
-        """The mean cross-entropy. Where the true token is untrained, trained ones must lose by `margin`."""
-        tokens, weights = self.followers.targets(at.ids.numpy(), smoothing, random)
+    def losses(self, at: Positions, rows: Callable[[Tensor], Tensor], random: np.random.Generator) -> Tensor:
+        """The cross-entropy at each position. `rows(i)` is the row of the ith trained token."""
+        tokens, weights = self.followers.targets(at.ids.numpy(), random)
         ids, shares = self.column.new_tensor(tokens), at.rest.new_tensor(weights.astype(np.float32))
-        columns, logits = self.column[ids], self._logits(self._product(at.hidden, rows), self.trained)
-        wanted = logits.gather(1, columns.clamp(min=0))
+        columns = self.column[ids]
+        # A sampled softmax: a row that is drawn with a chance of one in ten stands for ten.
+        chances = self.chances.index_fill(0, columns[columns >= 0], 1)
+        is_drawn = chances.new_tensor(random.random(len(chances), np.float32)) < chances
+        drawn = is_drawn.nonzero()[:, 0]
+        logits = self._logits(self._product(at.hidden, rows(drawn)), self.trained[drawn])
+        wanted = logits.gather(1, (is_drawn.cumsum(0) - 1)[columns].clamp(min=0))
         others = torch.zeros_like(wanted)  # No row can change these logits, but a state can.
         if at.hidden.requires_grad:
             others = self._logits(torch.einsum("pd,pkd->pk", at.hidden, self.weight[ids].float()), ids)
-        log_total = torch.logaddexp(at.rest - margin * (columns[:, 0] < 0), logits.logsumexp(1))
-        return (log_total - (shares * torch.where(columns >= 0, wanted, others)).sum(1)).mean()
+        log_total = torch.logaddexp(at.rest, (logits - chances[drawn].log()).logsumexp(1))
+        return log_total - (shares * torch.where(columns >= 0, wanted, others)).sum(1)
 
     def _product(self, hidden: Tensor, rows: Tensor) -> Tensor:
         return nn.functional.linear(hidden.to(rows), rows).float()

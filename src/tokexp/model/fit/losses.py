@@ -13,11 +13,14 @@ _SINK_DEPTH = 0.5  # the share of the layers by which the large state has formed
 _SINK_TOKENS, _RETRIED, _FAR_SHORT, _SINK_WEIGHT = 20, 10, 0.2, 0.05
 
 
+def normalized(states: Tensor) -> Tensor:
+    """States of one length. Some tokens, such as T5's lone space, have far longer ones than the rest."""
+    return nn.functional.rms_norm(states, states.shape[-1:], eps=1e-12)
+
+
 def matching_loss(student: Tensor, teacher: Tensor) -> Tensor:
     """The squared error of the student's states, over the variance of the teacher's."""
-    student, teacher = (
-        nn.functional.rms_norm(each, each.shape[-1:], eps=1e-12) for each in (student, teacher)
-    )
+    student, teacher = normalized(student), normalized(teacher)
     # A few dimensions are far larger than the rest, and would otherwise be all that counts.
     return ((student - teacher) / teacher.std(0, correction=0).clamp(min=1e-2)).square().mean()
 

@@ -7,124 +7,147 @@ for every token that is spelled like it.
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tokexp.model import tensors
-from tokexp.model.fit.sample import Ids
+from tokexp.model.tensors import means
 from tokexp.tokenizer import Tokenizer
 
 Spellings = Mapping[int, Sequence[int]]  # for each trained id, the base's ids that spell it
 
-# Chosen with SmolLM2-135M, on held-out Greek and English.
-_CAUSAL_BLEND = (0.4, 0.7, -0.3, -0.3)  # near where it ended for each language
-_INPUT_RATES = 0.06, 0.5, 0.02  # of the offsets, the linear map and the blend
-_OUTPUT_RATES = 2.9, 5.8, 0.05
+_INPUT_RATE, _OUTPUT_RATE, _BLEND_RATE = 0.06, 2.9, 0.03
+_LONGEST = 1.2  # an input row's length, over an old row's
+_WHITENING = 0.2  # 0.5 would let every direction of the states count the same
 _DECAY = 0.08  # the precision of a Gaussian prior on an output row's offsets, over the hidden size
 _FULL_RATE_POSITIONS = 4_000  # with fewer, the head takes smaller steps, or it would learn them by heart
-_MOST_FEATURES, _MOST_RELATIVES = 1_024, 4
+_MOST_RELATIVES = 4
+_TIED_SPLIT = 4  # A direction with this many times the states' median variance serves both uses equally.
+_ALL = slice(None)
 
 
 class Rows(nn.Module):
-    """Changes to a table's rows: a blend of `directions`, a linear map of `features`, and offsets.
+    """Rows that are `start`, plus a blend of `directions` that all share, plus offsets.
 
-    There is one offset for each distinct key, and a token sums those of its `keys`. The map and the offsets
-    pass through `basis`, which sets how fast each direction of the embedding space learns.
+    There is one offset for each distinct key, and a token sums those of its `keys`. The offsets pass through
+    `basis`, which sets how fast each direction of the embedding space learns.
     """
 
     def __init__(
-        self, directions: Tensor, features: Tensor, keys: Sequence[Sequence[Hashable]], rates: Sequence[float]
+        self,
+        start: Tensor,
+        directions: Sequence[Tensor],
+        keys: Sequence[Sequence[Hashable]],
+        basis: Tensor,
+        adam: Mapping[str, Any],
+        longest: Tensor | None = None,
     ) -> None:
+        """`adam` has the optimizer's settings for the offsets. No row grows longer than its `longest`."""
         super().__init__()
         numbers: dict[Hashable, int] = {None: 0}  # 0 fills up a short list of keys, and stays zero
-        longest, width = max(map(len, keys)), directions.shape[-1]
-        filled = ([*own, *[None] * (longest - len(own))] for own in keys)
+        most = max(map(len, keys))
+        filled = ([*own, *[None] * (most - len(own))] for own in keys)
         members = [[numbers.setdefault(key, len(numbers)) for key in own] for own in filled]
-        self.members = torch.tensor(members, device=directions.device)
-        self.directions, self.features, self.rates, self.decay = directions, features, rates, 0.0
-        self.offsets = nn.Parameter(directions.new_zeros(len(numbers), width))
-        self.linear = nn.Parameter(directions.new_zeros(features.shape[1], width))
-        self.blend = nn.Parameter(directions.new_zeros(len(directions), 1, 1))
-        self.basis = nn.Buffer(torch.eye(width, dtype=torch.float32, device=directions.device))
-        self.before = nn.Buffer(directions.new_zeros(len(features), width))  # learned under an earlier basis
-        self.is_ready = nn.Buffer(torch.tensor(False))
+        self.members = torch.tensor(members, device=start.device)
+        self.start, self.directions = start, torch.stack([*directions])
+        self.adam, self.longest = adam, longest
+        self.offsets = nn.Parameter(start.new_zeros(len(numbers), len(basis)))
+        self.blend = nn.Parameter(start.new_zeros(len(directions)))
+        self.basis = nn.Buffer(basis.to(start))
 
     @torch.autocast("cpu", enabled=False)  # The basis would magnify the rounding.
-    def forward(self, which: Tensor | slice = slice(None)) -> Tensor:
+    def forward(self, which: Tensor | slice = _ALL) -> Tensor:
         offsets = nn.functional.embedding(self.members[which], self.offsets, padding_idx=0).sum(1)
-        learned = offsets + self.features[which] @ self.linear
-        learned = self.before[which] + learned @ self.basis if self.is_ready else learned
-        return learned + (self.blend * self.directions[:, which]).sum(0)
+        blended = torch.tensordot(self.blend, self.directions[:, which], 1)
+        rows = self.start[which] + blended + offsets @ self.basis
+        if self.longest is None:
+            return rows
+        return rows * (self.longest[which] / rows.norm(dim=1, keepdim=True).clamp(min=1e-12)).clamp(max=1)
 
-    def set_basis(self, basis: Tensor) -> None:
-        """Change how the rows learn from now on, but not what they are."""
-        old = self()
-        for part in self.offsets, self.linear:
-            part.zero_()
-        self.before, self.basis, self.is_ready = old - self(), basis.to(old), torch.tensor(True)
-
-    def groups(self, lr_scale: float = 1.0) -> list[dict[str, Any]]:
+    def groups(self, lr_scale: float) -> list[dict[str, Any]]:
         """Adam's parameter groups, at this share of the full learning rates."""
-        parts = zip((self.offsets, self.linear, self.blend), self.rates, (self.decay, 0, 0), strict=True)
         return [
-            {"params": [part], "lr": lr_scale * rate, "weight_decay": decay} for part, rate, decay in parts
+            {**self.adam, "params": [self.offsets], "lr": lr_scale * self.adam["lr"]},
+            {"params": [self.blend], "lr": lr_scale * _BLEND_RATE},
         ]
 
 
-def input_rows(old: Tensor, tok: Tokenizer, spellings: Spellings, *, is_causal: bool = False) -> Rows:
-    """A model's state after a word resembles its last piece most, so input rows share by how they end."""
-    mean, first, last, next_to_last = (
-        tensors.means(old, [pieces[part][:count] for pieces in spellings.values()]).float()
-        for part, count in ((slice(None), None), (slice(None), 1), (slice(-1, None), 1), (slice(-2, None), 1))
-    )
-    some = old[:: len(old) // 4_096 + 1].float()
-    is_spelled = mean.new_tensor([len(pieces) > 1 for pieces in spellings.values()])[:, None]
-    directions = is_spelled * torch.stack(
-        [mean - some.mean(0), last - mean, first - mean, next_to_last - mean]
-    )
-    features = torch.cat([last, next_to_last, mean], dim=1)
-    features -= features.mean(0)
-    if features.shape[1] > _MOST_FEATURES:
-        # A random projection keeps the features' lengths and angles nearly as they are.
-        mix = torch.randn(features.shape[1], _MOST_FEATURES, generator=torch.Generator().manual_seed(0))
-        features = (features @ mix.to(features)).float()
-    features /= features.norm(dim=1).mean().clamp(min=1e-12)
+class TiedRows(nn.Module):
+    """Rows that serve as both inputs and outputs.
+
+    A logit depends most on the directions in which the head's states `hidden` are large. So a tied row takes
+    those from the output row, and the others from the input row. Its mean starts as the input rows' mean,
+    without which the model cannot read them.
+    """
+
+    def __init__(self, inputs: Rows, outputs: Rows, hidden: Tensor) -> None:
+        super().__init__()
+        self.inputs, self.outputs, (variances, axes) = inputs, outputs, _principal_axes(hidden)
+        shares = variances / (variances + _TIED_SPLIT * variances.median())
+        self.filter = nn.Buffer((axes * shares @ axes.T).to(inputs.start))
+        self.shift = nn.Buffer((inputs() - outputs()).mean(0))
+
+    @torch.autocast("cpu", enabled=False)
+    def forward(self, which: Tensor | slice = _ALL) -> Tensor:
+        read = self.inputs(which)
+        return read + (self.outputs(which) + self.shift - read) @ self.filter
+
+
+def input_rows(old: Tensor, base: Tokenizer, new: Tokenizer, spellings: Spellings) -> Rows:
+    """A model's state after a word resembles its last piece most, so input rows share by how they end.
+
+    They move most in the directions in which the `old` rows vary most.
+    """
+    some = old[:: len(old) // 16_384 + 1].float()
+    centre, pieces = some.mean(0), list(spellings.values())
+    # A long piece says more about a word than a letter or a space does.
+    by_bytes = [[index for index in own for _ in base.token_bytes(index).strip()] or own for own in pieces]
+    mean, last = (_means(old, groups) for groups in (by_bytes, [own[-1:] for own in pieces]))
+    # A mean is much shorter than a row, and a model overlooks a short row.
+    lengthened = centre + nn.functional.normalize(mean - centre) * (some - centre).norm(dim=1).median()
+    is_spelled = mean.new_tensor([len(own) > 1 for own in pieces])[:, None]
+    start = mean.lerp(lengthened, is_spelled)
+    # Little stops a row from growing, but a long row cannot open a text, and a long tied row has large logits
+    # in every context.
+    longest = start.norm(dim=1, keepdim=True).clamp(min=_LONGEST * some.norm(dim=1).median())
     keys = [
-        [min(len(pieces), 6), ("first", *pieces[:1]), ("last", *pieces[-1:]), *relatives]
-        for pieces, relatives in zip(spellings.values(), _relatives(tok, spellings, by_end=True), strict=True)
+        [min(len(own), 6), ("first", *own[:1]), ("last", *own[-1:]), *relatives]
+        for own, relatives in zip(pieces, _relatives(new, spellings, by_end=True), strict=True)
     ]
-    size, (own, linear, blend) = float((some - some.mean(0)).std()), _INPUT_RATES
-    rows = Rows(directions, features, keys, (own * size, linear * size / old.shape[1] ** 0.5, blend))
-    if is_causal:
-        rows.blend.data[:, 0, 0] = mean.new_tensor(_CAUSAL_BLEND)
-    return rows
+    variances, axes = _principal_axes(some - centre)
+    # An offset is used in few steps, so Adam must soon forget the size of its earlier gradients.
+    adam = {"lr": _INPUT_RATE, "betas": (0.0, 0.9)}
+    directions = is_spelled * (mean - centre), last - mean
+    return Rows(start, directions, keys, (axes * variances.sqrt()).T, adam, longest)
 
 
-def output_rows(old: Tensor, tok: Tokenizer, spellings: Spellings, counts: Ids, positions: int) -> Rows:
+def output_rows(old: Tensor, new: Tokenizer, spellings: Spellings, hidden: Tensor, positions: int) -> Rows:
     """The model used to predict a token's first piece, so output rows share by how they begin.
 
-    The rates are for a `basis` that whitens the states, and for learning from this many `positions`.
+    They move slowly in the directions in which the head's states `hidden` are large. The rates are for
+    learning from this many `positions`.
     """
-    mean, first = (
-        tensors.means(old, [pieces[:count] for pieces in spellings.values()]).float() for count in (None, 1)
-    )
-    lengths = [max(1, len(pieces)) for pieces in spellings.values()]
-    logs = np.log(np.column_stack([1 + counts[list(spellings)], lengths]))
-    standard = (logs - logs.mean(0)) / logs.std(0).clip(1e-3)
-    features = mean.new_tensor(np.column_stack([np.ones(len(logs)), standard]))
+    pieces, width = list(spellings.values()), old.shape[1]
+    mean, first = (_means(old, [own[:count] for own in pieces]) for count in (None, 1))
+    is_spelled = mean.new_tensor([len(own) > 1 for own in pieces])[:, None]
     keys = [
-        [*pieces[:1], *relatives]
-        for pieces, relatives in zip(
-            spellings.values(), _relatives(tok, spellings, by_end=False), strict=True
-        )
+        [("pieces", len(own) > 1), *own[:1], *relatives]
+        for own, relatives in zip(pieces, _relatives(new, spellings, by_end=False), strict=True)
     ]
-    step, (own, linear, blend) = min(1, positions / _FULL_RATE_POSITIONS) ** 0.5 / old.shape[1], _OUTPUT_RATES
-    rows = Rows(
-        torch.stack([mean - mean.mean(0), first - mean]), features, keys, (own * step, linear * step, blend)
-    )
-    rows.decay = _DECAY * old.shape[1] / max(1, positions)
-    return rows
+    variances, axes = _principal_axes(hidden)
+    factors = variances**-_WHITENING
+    basis = (axes * factors / (variances * factors**2).mean().sqrt()).T
+    adam = {
+        "lr": _OUTPUT_RATE * min(1, positions / _FULL_RATE_POSITIONS) ** 0.5 / width,
+        "weight_decay": _DECAY * width / max(1, positions),
+    }
+    return Rows(mean, (is_spelled * (mean - mean.mean(0)), first - mean), keys, basis, adam)
+
+
+def _means(old: Tensor, groups: Sequence[Sequence[int]]) -> Tensor:
+    """The mean of each group of rows. A token that the base cannot spell gets the mean of all."""
+    found = means(old, groups).float()
+    found[[number for number, group in enumerate(groups) if not group]] = old.mean(0).float()
+    return found
 
 
 def _relatives(tok: Tokenizer, spellings: Spellings, *, by_end: bool) -> list[list[Hashable]]:
@@ -138,16 +161,10 @@ def _relatives(tok: Tokenizer, spellings: Spellings, *, by_end: bool) -> list[li
     return found
 
 
-def preconditioner(hidden: Tensor, power: float, *, damping: float = 0.0) -> Tensor:
-    """A basis that slows down the directions in which these states are large. A power of 0.5 whitens them.
-
-    `damping`, in median variances, is added to each direction's variance.
-    """
-    exact = hidden.cpu().double()
+def _principal_axes(values: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean squares of these rows along their principal axes, and those axes as columns."""
+    exact = values.cpu().double()
     variances, axes = torch.linalg.eigh(exact.T @ exact / len(exact))
-    # A small sample understates its weakest directions, or misses them, and steps along those would be huge.
+    # A small sample understates its weakest directions, or misses them.
     typical = variances[variances >= 1e-10 * variances.max()].median()
-    variances = variances.clamp(min=0) + typical * (damping + hidden.shape[1] / len(hidden))
-    factors = variances**-power
-    factors /= (variances * factors**2).mean().sqrt()
-    return (axes * factors).T.float().to(hidden.device)
+    return (variances.clamp(min=0) + typical * values.shape[1] / len(values)).float(), axes.float()

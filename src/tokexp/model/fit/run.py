@@ -86,7 +86,8 @@ class Optimizer:
 
     def __init__(self, groups: list[dict[str, Any]], steps: int) -> None:
         self.parameters = [each for group in groups for each in group["params"]]
-        self.adam = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=self.parameters[0].is_cpu or None)
+        # Most rows are used in few steps. Momentum would move them on long after, and does worse.
+        self.adam = torch.optim.Adam(groups, betas=(0.0, 0.99), fused=self.parameters[0].is_cpu or None)
         self.schedule = torch.optim.lr_scheduler.LambdaLR(self.adam, lambda step: 1 - step / max(1, steps))
 
     def step(self, loss: Tensor) -> None:

@@ -19,6 +19,7 @@ MAX_CHARS = 64_000_000  # read from each corpus
 _KEPT_CHARS = 4_000_000  # of those, drawn at random; the model reads far less, and the rest is only counted
 _PASSAGE_CHARS = 400
 _REMOVED_SHARE = 0.01  # of the base's tokens in the corpus; past this, the kept rows that spell them train
+_MORE_USES = 1.5  # A kept token that is not used this many times as often still means what it did.
 _RICH = 0.1  # a passage with a lower share of new tokens is in the old language, if the corpus has a new one
 _NEW_LANGUAGE = 1.4  # the base needs this many times the tokens for a new language
 
@@ -84,7 +85,9 @@ def _standing_in(base: Tokenizer, new: Tokenizer, plan: RowPlan, before: Ids, af
     old_counts, counts = np.bincount(before, minlength=len(base)), np.bincount(after, minlength=len(new))
     if old_counts[list(plan.kept)].sum() >= (1 - _REMOVED_SHARE) * len(before):
         return []
-    more_frequent = (index for old, index in plan.kept.items() if counts[index] > old_counts[old])
+    more_frequent = (
+        index for old, index in plan.kept.items() if counts[index] > _MORE_USES * old_counts[old]
+    )
     return [index for index in more_frequent if new.spec.ordinary[index] and index not in plan.pieces]
 
 

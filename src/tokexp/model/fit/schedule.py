@@ -19,7 +19,7 @@ from tokexp.model.fit.writing import Reply
 from tokexp.model.outputs import Causal, Outputs
 from tokexp.tokenizer import Tokenizer
 
-DEPTH = 0.4  # the share of the layers that the first stage runs, since that is where pieces are put together
+DEPTH = 0.5  # the share of the layers that the first stage runs, since that is where pieces are put together
 _BACKWARD = 2.1  # the work of a forward and a backward pass
 _SHALLOW_SHARE = 0.35  # of the work; half of it for a model without a head, whose outputs teach more
 _WRITTEN_SHARE = 0.25  # of the work, beside a corpus
@@ -49,6 +49,7 @@ class Schedule:
     ) -> None:
         """`model` is the teacher. With `head_only` there is no backward pass, and so no first stage."""
         self.model, self.base, self.new, self.text, self.run = model, base, new, text, run
+        self.head_only = head_only
         self.counts = np.bincount(new.encode_batch(text.passages).ids, minlength=len(new))
         self.counted: list[list[int]] = []  # passages, for statistics that need no pass through the model
         # Each step moves every row, so with many rows it pays to take fewer steps on larger batches.

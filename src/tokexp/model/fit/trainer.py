@@ -1,4 +1,4 @@
-"""The rows in training, and the steps that move them."""
+"""The steps that move the rows."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,117 +14,77 @@ from tokexp.model.fit.head import NO_CONTEXT, Followers, Head, Positions, Replay
 from tokexp.model.fit.run import Optimizer, Run
 from tokexp.model.fit.schedule import DEPTH, Schedule
 from tokexp.model.outputs import Outputs, start_id
-from tokexp.tokenizer import Tokenizer
 
 _MATCHING_WEIGHT = 3.0  # beside a head's loss
-_SCORES_WEIGHT, _VECTOR_WEIGHT = (
-    4.0,
-    40.0,
-)  # beside the states' loss; a vector says far more than a few scores
+_SCORES_WEIGHT = 4.0  # beside the states' loss
+_VECTOR_WEIGHT = 40.0  # A vector says far more than a few scores.
 _WHOLE_LR_SCALE = 0.3  # for the input rows, once the first stage has brought them near
 _DRAWN, _OLD_DRAWN, _OLD_WEIGHT = 768, 256, 0.15  # kept positions in each step
-_SMOOTHING = {True: 0.65, False: 0.3}  # the followers' share of a target, for a language and for terms
-_MARGIN, _JITTER = 5.0, 0.5  # the second counts double for tied rows in a new language
-_ABSENT = 0.005
-_WHITENING, _TIED_WHITENING, _TIED_DAMPING = 0.3, 0.1, 0.5
-_LONGEST = 1.2  # an input row's length, over an old row's
+_MARGIN, _JITTER = 5.0, 0.5
 HEAD_STEP_WORK = 30
 
 
 class Trainer:
     """Input rows learn from the teacher. If the model has a head, its rows learn to predict tokens."""
 
-    def __init__(
-        self,
-        teacher: Outputs,
-        model: Outputs,
-        tok: Tokenizer,
-        spellings: rows.Spellings,
-        plan: Schedule,
-        run: Run,
-        *,
-        head_only: bool,
-    ) -> None:
-        self.teacher, self.model, self.plan, self.run = teacher, model, plan, run
-        trained, is_causal = list(spellings), model.kind == "causal" and not head_only
+    def __init__(self, model: Outputs, spellings: rows.Spellings, plan: Schedule, run: Run) -> None:
+        self.teacher, self.model, self.spellings, self.plan, self.run = (
+            plan.model,
+            model,
+            spellings,
+            plan,
+            run,
+        )
         self.tied, self.targets = tensors.is_tied(model.model), dict[int, tuple[Tensor, Tensor | None]]()
         self.uses = Counter(map(id, plan.shallow + plan.whole))
-        old = teacher.model.get_input_embeddings().weight
-        self.start = model.model.get_input_embeddings().weight[trained].float()
-        usual = old[:: len(old) // 4_096 + 1].float().norm(dim=1).median()
-        self.longest = self.start.norm(dim=1, keepdim=True).clamp(min=_LONGEST * usual)
-        self.inputs = run.keep(rows.input_rows(old, tok, spellings, is_causal=is_causal))
+        tok, trained, old = plan.new, list(spellings), self.teacher.model.get_input_embeddings().weight
+        self.inputs = run.keep(rows.input_rows(old, plan.base, tok, spellings))
         self.outputs: rows.Rows | None = None
+        self.both: rows.TiedRows | None = None
         self.sink = None
-        if is_causal and not tok.model_inputs([""])["input_ids"].size:
+        if model.kind == "causal" and plan.shallow and not tok.model_inputs([""])["input_ids"].size:
             kept = np.setdiff1d(np.flatnonzero(tok.spec.ordinary), trained).tolist()
             self.sink = run.keep(losses.AttentionSinkLoss(model, trained, kept or trained))
-        sizes = [
-            sum(len(model.targets(p.student)) for b in part for p in b) for part in (plan.whole, plan.old)
-        ]
-        if model.head is not None and teacher.head is not None and any(sizes):
-            followers = Followers(tok, plan.counted, start_id(model.model, tok) if plan.counted else 0)
-            self.head = Head(model, model.example(tok, "One, two.", "Three, four."), trained, followers)
-            self.head_start = model.head.weight[trained].float()
-            self.recent, self.old = (run.keep(ReplayBuffer(size, model.head.in_features)) for size in sizes)
-            self.outputs = run.keep(
-                rows.output_rows(teacher.head.weight, tok, spellings, plan.counts, sizes[0])
-            )
-        # Text that seldom holds the trained tokens shows where they must not be predicted.
-        old_ids = [index for batch in plan.old for pair in batch for index in pair.student.ids]
-        self.is_absent = int(np.isin(old_ids, trained).sum() < _ABSENT * len(old_ids))
-        student.read_through(model, trained, self.input_rows)
+        self.positions, old_positions = (
+            sum(len(model.targets(pair.student)) for batch in batches for pair in batch)
+            for batches in (plan.whole, plan.old)
+        )
+        self.has_head = bool(self.positions or old_positions)
+        if model.head is not None:
+            start = start_id(model.model, tok) if plan.counted else 0
+            followers = Followers(tok, plan.counted, start, plan.learns_language)
+            probe = model.example(tok, "One, two.", "Three, four.")
+            self.head = Head(model, probe, trained, followers, plan.counts[trained])
+            self.recent = run.keep(ReplayBuffer(self.positions, model.head.in_features))
+            self.old = run.keep(ReplayBuffer(old_positions, model.head.in_features))
+        if not plan.head_only:
+            student.read_through(model, trained, lambda which: (self.both or self.inputs)(which))
 
-    def input_rows(self, which: Tensor | slice = slice(None)) -> Tensor:
-        return self._summed(self.inputs, self.outputs if self.tied else None, which)
-
-    def output_rows(self) -> Tensor:
-        assert self.outputs is not None
-        return self._summed(self.outputs, self.inputs) if self.tied else self.head_start + self.outputs()
-
-    def _summed(self, own: rows.Rows, other: rows.Rows | None, which: Tensor | slice = slice(None)) -> Tensor:
-        """A tied row is the sum of an input and an output part. Each learns only from its own use."""
-        with torch.no_grad():
-            fixed = self.start[which] if other is None else self.start[which] + other(which)
-        total = fixed + own(which)
-        # A model normalizes its inputs, so little stops a row from growing. But a long row cannot open a
-        # text, and a long tied row has large logits in every context, so it is predicted where it is no use.
-        return total * (self.longest[which] / total.norm(dim=1, keepdim=True).clamp(min=1e-12)).clamp(max=1)
-
-    def train(self, batches: Sequence[Batch], *, shallow: bool, backward: bool = True) -> None:
+    def train(self, batches: Sequence[Batch], *, shallow: bool) -> None:
         """Take a step on each batch: through the lower layers if `shallow`, else through the whole model."""
-        has_states = self.outputs is not None and (not shallow or (self.tied and self.outputs.is_ready))
         lr_scale = 1.0 if shallow or not self.plan.shallow else _WHOLE_LR_SCALE
-        groups = self.inputs.groups(lr_scale) + (self.outputs.groups() if self.outputs else [])
+        groups = self.inputs.groups(lr_scale) + (self.outputs.groups(1) if self.outputs else [])
         optimizer = self.run.keep(Optimizer(groups, len(batches)))
         cost = self.plan.shallow_cost if shallow else self.plan.whole_cost
         for batch, random in self.run.steps(batches, lambda batch: cost.of([batch])):
-            with torch.set_grad_enabled(backward):
+            with torch.enable_grad():
                 loss = self._batch_loss(batch, shallow, random)
                 if self.sink is not None and (shallow or self.run.step % 2):
                     loss = loss + self.sink(self.sink.draw(random))
-            with torch.enable_grad():
-                optimizer.step(loss + self._replay_loss(random) if has_states else loss)
+                optimizer.step(loss + self._replay_loss(random) if self.outputs else loss)
 
-    def read(self, batches: Sequence[Batch], *, old: bool) -> None:
-        """Only keep the states that the head sees."""
-        for batch, _ in self.run.steps(batches, lambda batch: FORWARD.of([batch])):
-            hidden, _ = self.model.states([pair.student for pair in batch])
-            (self.old if old else self.recent).add(self._positions(batch, hidden))
-
-    def precondition(self) -> None:
-        """Set how fast each direction of the rows learns, from the states that were read."""
-        assert self.outputs is not None
-        for _, random in self.run.steps([None], lambda _: 0):
-            drawn = self.recent.draw(10_000, random, self.head.weight.device).hidden
-            drawn = drawn if len(drawn) else self.old.draw(10_000, random, drawn.device).hidden
-            power = _TIED_WHITENING if self.tied else _WHITENING
-            self.outputs.set_basis(rows.preconditioner(drawn, power) / self.head.scale)
-            if self.tied:
-                # What a row learns as an input moves its logits least in the directions where states are
-                # small.
-                basis = rows.preconditioner(drawn, _TIED_DAMPING, damping=1.0)
-                self.inputs.set_basis(basis / basis.norm(dim=1).median())
+    def start_head(self, batches: Sequence[Batch]) -> None:
+        """Keep the head's states on the old text and on these batches, and make the output rows for them."""
+        for kept, some in (self.old, self.plan.old), (self.recent, batches):
+            for batch, _ in self.run.steps(some, lambda batch: FORWARD.of([batch])):
+                hidden, _ = self.model.states([pair.student for pair in batch])
+                kept.add(self._positions(batch, hidden, has_followers=kept is self.recent))
+        old = self.teacher.model.get_output_embeddings().weight
+        hidden = (self.recent or self.old).draw(10_000, np.random.default_rng(0), old.device).hidden
+        made = rows.output_rows(old, self.plan.new, self.spellings, self.head.scale * hidden, self.positions)
+        self.outputs = self.run.keep(made)
+        if self.tied:
+            self.both = self.run.keep(rows.TiedRows(self.inputs, self.outputs, hidden))
 
     def train_head(self, steps: int, lr_scale: float) -> None:
         """Move the output rows alone, on the states that are kept."""
@@ -139,13 +99,14 @@ class Trainer:
         examples, spans = [pair.student for pair in batch], [[own for own, _ in pair.spans] for pair in batch]
         hidden, final = self.model.states(examples, depth)
         loss = hidden.new_zeros(())
-        if shallow or self.plan.whole_cost.teacher or (hidden.requires_grad and not batch[0].from_corpus):
+        if hidden.requires_grad and (shallow or self.plan.whole_cost.teacher or not batch[0].from_corpus):
             wanted, wanted_final = self._taught(batch, depth)
-            loss = losses.matching_loss(losses.pooled(self.model, hidden, examples, spans), wanted)
+            states = losses.pooled(self.model, losses.normalized(hidden), examples, spans)
+            loss = _MATCHING_WEIGHT * losses.matching_loss(states, wanted)
             if final is not None and wanted_final is not None:
                 final = losses.pooled(self.model, final, examples, spans) if self.model.per_token else final
                 weight = _VECTOR_WEIGHT if self.model.kind == "embedder" else _SCORES_WEIGHT
-                loss = loss + weight * losses.output_loss(final, wanted_final)
+                loss = loss + _MATCHING_WEIGHT * weight * losses.output_loss(final, wanted_final)
         if shallow or self.outputs is None:
             return loss
         at = self._positions(batch, hidden)
@@ -153,10 +114,9 @@ class Trainer:
         # A masked token says little about the rows around it, so there the teacher alone teaches them.
         if not (hidden.requires_grad and len(at.ids) and self.model.can_write):
             return loss
-        with torch.no_grad():
-            output_rows = self.output_rows()
-        smoothing = 0.75 * _SMOOTHING[self.plan.learns_language]
-        return _MATCHING_WEIGHT * loss + self.head.loss(at, output_rows, smoothing, random).to(loss)
+        # The output rows learn from these positions later, among the kept ones.
+        fixed = torch.no_grad()((self.both or self.outputs).forward)
+        return loss + self.head.losses(at, fixed, random).mean().to(loss)
 
     @torch.no_grad()
     def _taught(self, batch: Batch, depth: int | None) -> tuple[Tensor, Tensor | None]:
@@ -166,15 +126,16 @@ class Trainer:
             hidden, final = self.teacher.states(examples, depth)
             if final is not None and self.teacher.per_token:
                 final = losses.pooled(self.teacher, final, examples, spans)
-            self.targets[id(batch)] = losses.pooled(self.teacher, hidden, examples, spans).cpu(), final
+            states = losses.pooled(self.teacher, losses.normalized(hidden), examples, spans)
+            self.targets[id(batch)] = states.cpu(), final
         self.uses[id(batch)] -= 1
         hidden, final = self.targets[id(batch)] if self.uses[id(batch)] else self.targets.pop(id(batch))
         return hidden.to(self.model.device), final
 
-    def _positions(self, batch: Batch, hidden: Tensor) -> Positions:
+    def _positions(self, batch: Batch, hidden: Tensor, *, has_followers: bool = True) -> Positions:
         where, ids, start = [], [], 0
         for pair in batch:
-            own, has_context = pair.student.ids, pair.from_corpus and bool(self.plan.counted)
+            own, has_context = pair.student.ids, has_followers and pair.from_corpus and self.plan.counted
             for at, true in self.model.targets(pair.student).items():
                 where.append(start + at)
                 ids.append((true, own[at], own[max(0, at - 1)]) if has_context else (true, NO_CONTEXT, 0))
@@ -182,20 +143,15 @@ class Trainer:
         return self.head.positions(hidden[where], torch.tensor(ids, dtype=torch.long).view(-1, 3))
 
     def _replay_loss(self, random: np.random.Generator) -> Tensor:
-        output_rows, device, is_language = (
-            self.output_rows(),
-            self.head.weight.device,
-            self.plan.learns_language,
-        )
-        loss = 0 * output_rows[0, 0]
-        if len(self.recent):
-            at = self.recent.draw(_DRAWN * self.run.scale, random, device)
-            loss = loss + self.head.loss(at, output_rows, _SMOOTHING[is_language], random)
-        if len(self.old):
+        assert self.outputs is not None
+        new = self.recent.draw(_DRAWN * self.run.scale, random, self.head.weight.device)
+        old = self.old.draw(_OLD_DRAWN * self.run.scale, random, self.head.weight.device)
+        if self.plan.learns_language:
             # Rows could learn to lose on these few states alone. With noise and a margin they lose on all.
-            at = self.old.draw(_OLD_DRAWN * self.run.scale, random, device)
-            care = is_language or self.is_absent
-            noise = _JITTER * (at.hidden.roll(1, 0) - at.hidden.roll(2, 0))
-            at = at._replace(hidden=at.hidden + care * (1 + (self.tied and is_language)) * noise)
-            loss = loss + _OLD_WEIGHT * self.head.loss(at, output_rows, 0, random, care * _MARGIN)
-        return loss.to(self.model.device)
+            noise = _JITTER * (1 + self.tied) * (old.hidden.roll(1, 0) - old.hidden.roll(2, 0))
+            is_old = self.head.column[old.ids[:, 0]] < 0
+            old = Positions(old.hidden + noise, old.rest - _MARGIN * is_old, old.ids)
+        at = Positions(*map(torch.cat, zip(new, old, strict=True)))
+        each = self.head.losses(at, self.both or self.outputs, random).to(self.model.device)
+        on_new, on_old = (part.sum() / max(1, len(part)) for part in each.tensor_split([len(new.ids)]))
+        return on_new + _OLD_WEIGHT * on_old
