@@ -20,7 +20,7 @@ import torch
 from recovery import SMOLLM, Case, change, records, sample, trained
 
 import tokexp
-from tokexp.model.fit import head, losses, rows, schedule, trainer
+from tokexp.model.fit import head, rows, schedule, trainer
 from tokexp.model.fit import sample as passages
 from tokexp.util.statistics import ratio_interval
 
@@ -42,7 +42,6 @@ PARTS = {
     "variety": partial(patch.object, passages, "by_variety", lambda _, texts: (list(texts), len(texts))),
     "margin": partial(patch.multiple, trainer, _MARGIN=0, _JITTER=0),
     "length-cap": partial(patch.object, rows, "_LONGEST", 100),
-    "sink": partial(patch.object, losses, "_SINK_WEIGHT", 0),
 }
 
 

@@ -69,7 +69,7 @@ def judge(
     failed, open_ = ([row for row in rows if row["outcome"] == each] for each in ("fail", "unclear"))
     is_asked = any(row["text"] == TERMS for row in rows)
     if failed:
-        advice = "Try a higher effort or fewer new tokens, or train the saved model on your own text."
+        advice = "Try a higher effort, add or remove fewer tokens, or train the saved model on your own text."
         return Verdict("needs training", _describe(failed[0], "past"), advice, checks)
     if with_new_tokens is not None and with_new_tokens < MIN_DOCUMENTS and not is_asked:
         reason = f"New tokens occur in {plural(with_new_tokens, 'scored document')}, too few to judge them."

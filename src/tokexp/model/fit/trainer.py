@@ -41,10 +41,6 @@ class Trainer:
         self.inputs = run.keep(rows.input_rows(old, plan.base, tok, spellings))
         self.outputs: rows.Rows | None = None
         self.both: rows.TiedRows | None = None
-        self.sink = None
-        if model.kind == "causal" and plan.shallow and not tok.model_inputs([""])["input_ids"].size:
-            kept = np.setdiff1d(np.flatnonzero(tok.spec.ordinary), trained).tolist()
-            self.sink = run.keep(losses.AttentionSinkLoss(model, trained, kept or trained))
         self.positions, old_positions = (
             sum(len(model.targets(pair.student)) for batch in batches for pair in batch)
             for batches in (plan.whole, plan.old)
@@ -69,8 +65,6 @@ class Trainer:
         for batch, random in self.run.steps(batches, lambda batch: cost.of([batch])):
             with torch.enable_grad():
                 loss = self._batch_loss(batch, shallow, random)
-                if self.sink is not None and (shallow or self.run.step % 2):
-                    loss = loss + self.sink(self.sink.draw(random))
                 optimizer.step(loss + self._replay_loss(random) if self.outputs else loss)
 
     def start_head(self, batches: Sequence[Batch]) -> None:
