@@ -122,10 +122,12 @@ def _run_stages(trainer: Trainer) -> None:
 
 
 def _work(model: Outputs, tokens: int) -> float:
-    tables = sum(each.weight.numel() for each in model.model.modules() if isinstance(each, nn.Embedding))
-    layers = sum(each.numel() for each in model.model.parameters()) - tables
-    layers += model.head.weight.numel() * tensors.is_tied(model.model) if model.head else 0
-    return min(_WORK * min(_MOST_GAIN, max(1, _PARAMETERS / max(1, layers))), _WORK_PER_TOKEN * tokens)
+    tables = (each for each in model.model.modules() if isinstance(each, nn.Embedding) or each is model.head)
+    outside = {id(each.weight) for each in tables}
+    layers = sum(each.numel() for each in model.model.parameters() if id(each) not in outside)
+    # A token passes through the encoder or the decoder, and never both.
+    used = layers / (1 + (model.kind == "seq2seq")) + (model.head.weight.numel() if model.head else 0)
+    return min(_WORK * min(_MOST_GAIN, max(1, _PARAMETERS / max(1, used))), _WORK_PER_TOKEN * tokens)
 
 
 def _digest(teacher: Outputs, model: Outputs, new: Tokenizer, text: Sample, options: list[float]) -> str:

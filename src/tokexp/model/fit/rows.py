@@ -56,7 +56,9 @@ class Rows(nn.Module):
 
     @torch.autocast("cpu", enabled=False)  # The basis would magnify the rounding.
     def forward(self, which: Tensor | slice = _ALL) -> Tensor:
-        offsets = nn.functional.embedding(self.members[which], self.offsets, padding_idx=0).sum(1)
+        # One large gather is several times slower on a CPU, and older MPS versions have no embedding_bag.
+        parts = self.members[which].split(1_024)
+        offsets = torch.cat([nn.functional.embedding(part, self.offsets, 0).sum(1) for part in parts])
         blended = torch.tensordot(self.blend, self.directions[:, which], 1)
         rows = self.start[which] + blended + offsets @ self.basis
         if self.longest is None:
