@@ -122,8 +122,8 @@ def _run_stages(trainer: Trainer) -> None:
 
 
 def _work(model: Outputs, tokens: int) -> float:
-    tables = (each for each in model.model.modules() if isinstance(each, nn.Embedding) or each is model.head)
-    outside = {id(each.weight) for each in tables}
+    tables = [each for each in model.model.modules() if isinstance(each, nn.Embedding)]
+    outside = {id(each.weight) for each in (*tables, model.head) if each is not None}
     layers = sum(each.numel() for each in model.model.parameters() if id(each) not in outside)
     # A token passes through the encoder or the decoder, and never both.
     used = layers / (1 + (model.kind == "seq2seq")) + (model.head.weight.numel() if model.head else 0)

@@ -28,13 +28,8 @@ class Trainer:
     """Input rows learn from the teacher. If the model has a head, its rows learn to predict tokens."""
 
     def __init__(self, model: Outputs, spellings: rows.Spellings, plan: Schedule, run: Run) -> None:
-        self.teacher, self.model, self.spellings, self.plan, self.run = (
-            plan.model,
-            model,
-            spellings,
-            plan,
-            run,
-        )
+        self.teacher, self.model = plan.model, model
+        self.spellings, self.plan, self.run = spellings, plan, run
         self.tied, self.targets = tensors.is_tied(model.model), dict[int, tuple[Tensor, Tensor | None]]()
         self.uses = Counter(map(id, plan.shallow + plan.whole))
         tok, trained, old = plan.new, list(spellings), self.teacher.model.get_input_embeddings().weight
