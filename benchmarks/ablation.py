@@ -4,7 +4,7 @@
 
 Each model gets 2,000 Greek tokens, once with every part and then without each in turn. It is scored on other
 text than recovery.py's: the Greek sentences of wordswap.el that it leaves out, their openings with no start
-token, and English test text. Changes in bits per byte are against the run with every part, in pairs.
+token, and English test text. Changes in bits per byte are against the run with every part.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--models", nargs="+", default=[f"{SMOLLM}@0.1", "distilbert/distilgpt2@0.05"])
+    parser.add_argument("--models", nargs="+", default=[f"{SMOLLM}@0.1", "distilbert/distilgpt2@0.03"])
     parser.add_argument("--without", nargs="+", choices=PARTS, default=list(PARTS)[1:])
     options = parser.parse_args()
     warnings.simplefilter("ignore", tokexp.TokexpWarning)
@@ -71,10 +71,9 @@ def main() -> None:
             measures.loaded.cache_clear()
             own = {name: score(str(options.out)) for name, score in scores.items()}
             against = first or {name: score(model) for name, score in scores.items()}
-            cells = (
-                "{} {:+.1%} ({:+.1%} to {:+.1%})".format(name, *ratio_interval(*change(own[name], other)))
-                for name, other in against.items()
-            )
+            cells = [f"{name} {own[name].sum() / other.sum() - 1:+.1%}" for name, other in against.items()]
+            _, low, high = ratio_interval(*change(own["Greek"], against["Greek"]))
+            cells[0] += f" ({low:+.1%} to {high:+.1%})"
             title = f"without {part}" if first else "against the base"
             print(f"{model} {title}: {'; '.join(cells)}; {seconds:.0f} CPU s", flush=True)
             first = first or own

@@ -31,10 +31,12 @@ def transplant(model: Any, source: str, target: str, method: str) -> None:
                 layer.weight[ids] = old[[plan.pieces[index][end] for index in ids]]
         return
     theirs = AutoModelForCausalLM.from_pretrained(target, dtype="float32").get_input_embeddings().weight
-    shared_theirs, shared_ours = theirs[list(plan.kept.values())], old[list(plan.kept)]
+    # All rows of a table share a large part. If the weights scaled it, a tied head would give wild logits.
+    theirs, centre = theirs - theirs.mean(0), old.mean(0)
+    shared_theirs, shared_ours = theirs[list(plan.kept.values())], old[list(plan.kept)] - centre
     for part in torch.tensor(ids).split(512):
         chosen, weights = pursuit(theirs[part], shared_theirs)
-        model.get_input_embeddings().weight[part] = (weights * shared_ours[chosen]).sum(1)
+        model.get_input_embeddings().weight[part] = centre + (weights * shared_ours[chosen]).sum(1)
 
 
 def pursuit(wanted: torch.Tensor, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -34,6 +34,7 @@ from tokexp.util.progress import progress
 # At an effort of 1. A model with fewer parameters than the second reads more, by up to the third.
 _WORK, _PARAMETERS, _MOST_GAIN = 170_000, 135e6, 10
 _WORK_PER_TOKEN = 1_500  # A few tokens need no more than this each.
+_TIED_WORK = 0.88  # A whole language's tied rows make each step slower, so it takes fewer.
 _WARM_SHARE, _TIED_FIRST = 0.08, 0.3  # of the batches of step 3 and of step 1, which come before step 2's fit
 _HEAD_STEPS = 60
 _MOST_TIED = 10_000  # More rows, as after a move to another tokenizer, are untied as a language is.
@@ -84,7 +85,8 @@ def train_rows(
         if not teacher.final([teacher.example(base, "One, two.")])[0].isfinite().all():
             raise TokexpError("The model's outputs are not finite. Check its weights, or load it in float32.")
         scale = student.batch_scale(reader)
-        work = fit_tokens or scale * effort * _work(reader, len(spellings))
+        share = _TIED_WORK if text.is_language and tensors.is_tied(reader.model) else 1
+        work = fit_tokens or share * scale * effort * _work(reader, len(spellings))
         inputs = _digest(teacher, reader, new, text, [work, scale, head_only]) if checkpoints else ""
         with progress("Training the new rows", " tokens", total=round(work), smoothing=0.05) as bar:
             run = Run(bar, scale, checkpoints, inputs)
