@@ -32,9 +32,11 @@ def in_llama_cpp(draft: Path, checkout: Path, prompt: str) -> str:
             tokexp.export_gguf(folder, Path(scratch, f"{number}.gguf"), llama_cpp=checkout).path
             for number, folder in enumerate(folders)
         )
-        command = ["-m", large, "-p", prompt, "-n", "64", "--temp", "0", "-c", "512", "-t", "1"]
+        command = ["-m", large, "-p", prompt, "-n", "16", "--temp", "0", "-c", "512", "-t", "1"]
         drafted = subprocess.run(
-            ["llama-speculative", *command, "-md", small], capture_output=True, check=True
+            ["llama-speculative", *command, "-md", small, "--spec-draft-n-max", "2"],
+            capture_output=True,
+            check=True,
         )
         alone = subprocess.run(["llama-completion", *command, "-no-cnv"], capture_output=True, check=True)
     counts = ", ".join(re.findall(r"n_(?:drafted|accept) *= \d+", drafted.stderr.decode()))
