@@ -32,7 +32,7 @@ def small_and_exact(monkeypatch):
     [
         *((kind, torch.float32, {}) for kind in ("llama", "phi", "granite", "gpt2")),
         ("llama", torch.float16, {}),
-        ("llama", torch.float32, {"keep_tied": True}),
+        ("llama", torch.float32, {"keep_tied": True, "effort": 1}),
         ("gemma2", torch.bfloat16, {"keep_tied": True}),
         ("llama", torch.float32, {"init": "fit"}),
         ("granite", torch.bfloat16, {"init": "fit"}),
