@@ -2,8 +2,8 @@
 
     python benchmarks/drafting.py DATA FOLDER [FOLDER ...] [--llama-cpp CHECKOUT]
 
-The folders are those of recovery.py's case "move". The target continues the first words of news lines
-greedily. A drafted token is accepted where it is the target's own. Each folder is also run as
+The folders are those of recovery.py's case "move". The target continues the first words of its held-out
+news lines greedily. A drafted token is accepted where it is the target's own. Each folder is also run as
 `assistant_model`. With a checkout, and llama.cpp's programs on the PATH, the first is also run as the draft
 model of llama-speculative.
 """

@@ -148,10 +148,13 @@ def trim_case(data: Path, size: int) -> Case:
     return Case(model, "", partial(tokexp.prune, model, corpus, size=size), corpus, found)
 
 
-def move_case(data: Path) -> Case:
+def move_case(data: Path, corpus: str) -> Case:
+    """The lines that are scored are left out of the corpus."""
     model, news = "distilbert/distilgpt2", sample(data / "corpora/parallel/en.txt", 40_000)
     found = {"Bits per byte, news": Measure(partial(measures.bits, texts=news), change, "+0.04")}
-    return Case(model, "CausalLM", partial(tokexp.load, SMOLLM), data / "corpora/en.train.txt", found)
+    scored = set(news)
+    train = [line for line in tokexp.Corpus(data / "corpora" / corpus) if line not in scored]
+    return Case(model, "CausalLM", partial(tokexp.load, SMOLLM), train, found, test=news)
 
 
 CASES: dict[str, Callable[[Path], Case]] = {
@@ -164,7 +167,8 @@ CASES: dict[str, Callable[[Path], Case]] = {
     "greek-tied": partial(language_case, language="el", split="keep", target="+0.10", keep_tied=True),
     "hindi-tied": partial(language_case, language="hi", split="marks", target="-0.03", keep_tied=True),
     **{f"trim-{size}": partial(trim_case, size=size) for size in (4_000, 8_000, 16_000, 32_000)},
-    "move": move_case,
+    "move": partial(move_case, corpus="parallel/en.txt"),
+    "move-novels": partial(move_case, corpus="en.train.txt"),
 }
 
 

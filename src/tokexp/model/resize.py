@@ -53,7 +53,8 @@ def resize_embeddings(
       It works for any kind of model, and also without a corpus. `effort` multiplies the text read and the
       time.
 
-    Kept tokens keep their rows bit for bit, unless they now spell removed tokens that `corpus` often has.
+    Kept tokens keep their rows bit for bit, unless they now spell removed tokens that `corpus` often has, or
+    that another model's tokenizer lacks.
     A tied head is untied only for a new language or vocabulary in a causal model, unless `keep_tied` says
     True or False. With a folder as `checkpoints`, the same call resumes a run that was killed. The number of
     rows is rounded up to `multiple_of`. New tokens use up padding rows before any are added. So
@@ -84,7 +85,7 @@ def resize_embeddings(
     ]
     changes += meta.derived_settings(inner, changes)
     text = sample.draw(base, new, plan, corpus) if init in ("fit", "distill") else sample.NOTHING
-    unties = bool(text.trained) and distill.should_untie(model, text, init, keep_tied)
+    unties = bool(text.trained) and distill.should_untie(model, plan, text, init, keep_tied)
     with torch.inference_mode(False):  # tensors made in that mode could never be trained
         base_model = tensors.shared_copy(model)
         changes += tensors.resized(inner, plan, rows, use_pieces=init != "mean", untie=unties)

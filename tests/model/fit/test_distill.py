@@ -183,6 +183,17 @@ def test_tied_rows_are_predicted_mostly_in_their_own_language():
     assert old < 0.7 * new
 
 
+def test_a_part_that_all_of_the_heads_rows_share_changes_nothing():
+    """It adds one number to all of a state's logits. GPT-2 has a large one."""
+    plain, shifted = tiny.model("phi"), tiny.model("phi")
+    shifted.lm_head.weight.data += torch.linspace(-8, 8, 16)
+    for model in plain, shifted:
+        distilled(model, extended())
+    for text in OLD_TEXT, NEW_TEXT:
+        expected = bits_per_byte(plain, extended(), text).value
+        assert bits_per_byte(shifted, extended(), text).value == pytest.approx(expected, rel=0.01)
+
+
 def test_input_rows_stay_about_as_long_as_the_old_ones():
     lengths = distilled(tiny.model("llama"), extended()).get_input_embeddings().weight.norm(dim=1)
     assert lengths[NEW_IDS].max() < 1.3 * lengths[:268].median()

@@ -4,7 +4,7 @@ import tiny_models as tiny
 from tiny_models import base, torch
 
 from tokexp.model.fit import head as head_module
-from tokexp.model.fit.head import NO_CONTEXT, Followers, Head, Positions, ReplayBuffer
+from tokexp.model.fit.head import NO_CONTEXT, Followers, Head, Logits, Positions, ReplayBuffer
 from tokexp.model.outputs import Example, outputs_for
 
 
@@ -14,7 +14,7 @@ def test_the_loss_and_its_gradient_are_the_models_own(kind):
     model, ids, trained = tiny.model(kind), [267, 5, 3, 6, 4], [3, 4]
     outputs, table = outputs_for(model), model.get_input_embeddings().weight
     with torch.no_grad():
-        head = Head(outputs, Example(ids), trained, Followers(base(), [], 0, True), np.ones(2))
+        head = Head(Logits(outputs, base()), trained, Followers(base(), [], 0, True), np.ones(2))
     hidden, _ = outputs.states([Example(ids[:-1])])
     at = head.positions(hidden, torch.tensor([[index, NO_CONTEXT, 0] for index in ids[1:]]))
     ours = head.losses(at, model.lm_head.weight[trained].__getitem__, np.random.default_rng(0)).mean()
@@ -36,7 +36,7 @@ def test_a_sample_of_the_rows_gives_the_whole_softmax_on_average(monkeypatch):
         return model.lm_head.weight[trained][which]
 
     with torch.no_grad():
-        head = Head(outputs, Example(ids), trained, Followers(base(), [], 0, True), np.arange(200))
+        head = Head(Logits(outputs, base()), trained, Followers(base(), [], 0, True), np.arange(200))
         hidden, _ = outputs.states([Example(ids[:-1])])
         at = head.positions(hidden, torch.tensor([[index, NO_CONTEXT, 0] for index in ids[1:]]))
         drawn = torch.stack([head.losses(at, rows, np.random.default_rng(seed)) for seed in range(300)])

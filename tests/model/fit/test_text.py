@@ -62,5 +62,5 @@ def test_every_listed_word_gets_prompts_and_its_parts_get_none():
 
 
 def test_a_token_is_put_inside_text_that_has_no_spaces():
-    made = writing.inserted(base(), base().encode("x"), ["一二三四五六七八"])
+    made = writing.inserted(base(), base().encode("x"), ["一二三四五六七八"], 12)
     assert any(text.index("x") < text.index("八") for text in made)

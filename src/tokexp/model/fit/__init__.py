@@ -8,6 +8,7 @@ student.py    makes the frozen teacher and student
 rows.py       builds the rows from trainable parts
 losses.py     holds the student's states and outputs to the teacher's
 head.py       trains the head's rows to predict tokens
+removed.py    trains them to spell the tokens that a move removes
 trainer.py    takes the steps
 run.py        has the optimizer, the progress bar and the checkpoints
 distill.py    runs all of these in turn

@@ -3,6 +3,7 @@
 1. The teacher reads short windows in the old tokens, and the student in the new ones, through the lower
    layers. The input rows learn to leave the teacher's states.
 2. If the model has a head, the student reads a little text, and the head's rows learn from its states.
+   After a move to another tokenizer, they first learn to spell the removed tokens.
 3. Both read whole examples through the whole model. The input rows learn from the last states, the final
    outputs and the head's loss, while the head's rows learn from all the recent states.
 
@@ -20,7 +21,7 @@ from torch import Tensor, nn
 
 from tokexp.errors import TokexpError
 from tokexp.model import tensors
-from tokexp.model.fit import student
+from tokexp.model.fit import removed, student
 from tokexp.model.fit.examples import FORWARD
 from tokexp.model.fit.run import Run
 from tokexp.model.fit.sample import Sample
@@ -37,7 +38,6 @@ _WORK_PER_TOKEN = 1_500  # A few tokens need no more than this each.
 _TIED_WORK = 0.88  # A whole language's tied rows make each step slower, so it takes fewer.
 _WARM_SHARE, _TIED_FIRST = 0.08, 0.3  # of the batches of step 3 and of step 1, which come before step 2's fit
 _HEAD_STEPS = 60
-_MOST_TIED = 10_000  # More rows, as after a move to another tokenizer, are untied as a language is.
 
 
 class Options(NamedTuple):
@@ -46,7 +46,7 @@ class Options(NamedTuple):
     checkpoints: Path | None
 
 
-def should_untie(model: nn.Module, text: Sample, init: str, keep_tied: bool | None) -> bool:
+def should_untie(model: nn.Module, plan: RowPlan, text: Sample, init: str, keep_tied: bool | None) -> bool:
     """Whether the head gets rows of its own. A model that cannot be trained so is refused."""
     outputs = outputs_for(model)
     if init == "fit" and outputs.head is None:
@@ -62,7 +62,7 @@ def should_untie(model: nn.Module, text: Sample, init: str, keep_tied: bool | No
     if outputs.head is None or not tensors.is_tied(outputs.model):
         return False
     if keep_tied is None and init == "distill":
-        is_much = text.is_language or len(text.trained) > _MOST_TIED
+        is_much = text.is_language or plan.is_foreign
         return is_much and outputs.kind == "causal" and tensors.can_untie(outputs.model)
     return not keep_tied
 
@@ -85,14 +85,17 @@ def train_rows(
         if not teacher.final([teacher.example(base, "One, two.")])[0].isfinite().all():
             raise TokexpError("The model's outputs are not finite. Check its weights, or load it in float32.")
         scale = student.batch_scale(reader)
-        share = _TIED_WORK if text.is_language and tensors.is_tied(reader.model) else 1
-        work = fit_tokens or share * scale * effort * _work(reader, len(spellings))
+        is_tied = tensors.is_tied(reader.model)
+        is_move = plan.is_foreign and reader.kind == "causal" and not (is_tied or head_only)
+        share = _TIED_WORK if text.is_language and is_tied else 1
+        tokens = len(spellings) + is_move * (len(base) - len(plan.kept))
+        work = fit_tokens or share * scale * effort * _work(reader, tokens)
         inputs = _digest(teacher, reader, new, text, [work, scale, head_only]) if checkpoints else ""
         with progress("Training the new rows", " tokens", total=round(work), smoothing=0.05) as bar:
             run = Run(bar, scale, checkpoints, inputs)
-            steps = Schedule(teacher, base, new, text, work, run, head_only)
+            steps = Schedule(teacher, base, new, text, work, run, head_only, is_move)
             trainer = Trainer(reader, spellings, steps, run)
-            _run_stages(trainer)
+            _run_stages(trainer, plan)
             run.save()
     inner = tensors.transformer_of(model)
     for layer, rows in (
@@ -103,7 +106,7 @@ def train_rows(
             layer().weight.data[text.trained] = rows().to(layer().weight)
 
 
-def _run_stages(trainer: Trainer) -> None:
+def _run_stages(trainer: Trainer, plan: RowPlan) -> None:
     steps, bar, has_head = trainer.plan, trainer.run.bar, trainer.has_head
     first = round(_TIED_FIRST * len(steps.shallow)) if trainer.tied else len(steps.shallow)
     warm = has_head * max(1, round(_WARM_SHARE * len(steps.whole)))
@@ -111,9 +114,13 @@ def _run_stages(trainer: Trainer) -> None:
     last_steps = head_steps * (3 if steps.head_only else not trainer.tied)
     work = steps.shallow_cost.of(steps.shallow) + steps.whole_cost.of(steps.whole[warm:])
     reading = FORWARD.of(steps.whole[:warm] + steps.old)
-    bar.total = bar.n + round(work + reading + (head_steps + last_steps) * HEAD_STEP_WORK)
+    bar.total = bar.n + round(
+        work + steps.spelling_work + reading + (head_steps + last_steps) * HEAD_STEP_WORK
+    )
 
     trainer.train(steps.shallow[:first], shallow=True)
+    if steps.spelling_work:
+        removed.teach_spellings(trainer.model, plan, steps)
     if has_head:
         trainer.start_head(steps.whole[:warm])
         trainer.train_head(head_steps, 1.0)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from tokexp.errors import TokexpError
 from tokexp.model.fit.sample import Ids
-from tokexp.model.outputs import Example, Outputs
+from tokexp.model.outputs import Outputs
 from tokexp.tokenizer import Tokenizer
 
 _KEPT_STATES = 80_000
@@ -92,43 +92,60 @@ class Followers:
         return tokens, shares / shares.sum(1, keepdims=True)
 
 
-class Head:
-    """A model's head, with other rows for the trained tokens."""
+class Logits:
+    """How a model makes logits from its head's states."""
 
-    def __init__(
-        self, model: Outputs, probe: Example, trained: Sequence[int], followers: Followers, counts: Ids
-    ) -> None:
-        """`counts` says how often the corpus has each trained token."""
+    def __init__(self, model: Outputs, tok: Tokenizer) -> None:
         assert model.head is not None
-        self.weight, self.followers = model.head.weight, followers
-        self.trained = torch.tensor(trained, device=self.weight.device)
-        chances = _DRAWN_ROWS * np.maximum(1 / len(counts), counts / max(1, counts.sum()))
-        self.chances = torch.tensor(chances.clip(max=1), dtype=torch.float32, device=self.weight.device)
-        self.column = torch.full((len(self.weight),), -1, device=self.weight.device)
-        self.column[self.trained] = torch.arange(len(trained), device=self.weight.device)
+        self.weight = model.head.weight
         # Cohere and Granite scale the head's output, Gemma 2 caps it, and BART adds a bias of its own.
         # Configs name these in many ways, so they are measured, and the result is checked.
         config = model.config
         self.cap = getattr(config, "final_logit_softcapping", None) or getattr(
             config, "logits_soft_cap", None
         )
+        probe = model.example(tok, "One, two.", "Three, four.")
         logits = model.final([probe])[0].to(self.weight.device, torch.float32)
-        raw = self._product(model.states([probe])[0][-len(logits) :], self.weight)[:, : logits.shape[1]]
+        raw = self.product(model.states([probe])[0][-len(logits) :], self.weight)[:, : logits.shape[1]]
         uncapped = self.cap * torch.atanh((logits / self.cap).clamp(-0.9999, 0.9999)) if self.cap else logits
         spread, raw_spread = uncapped - uncapped.mean(0), raw - raw.mean(0)
         self.scale = float((spread * raw_spread).sum() / raw_spread.square().sum())
         unused = (0, len(self.weight) - logits.shape[1])  # Some models cut off their padding rows' logits.
         self.bias = nn.functional.pad((uncapped - self.scale * raw).mean(0), unused, value=-1e4)
-        if not (self._logits(raw, slice(logits.shape[1])) - logits).norm() <= 0.02 * logits.norm():
+        if not (self.finish(raw, slice(logits.shape[1])) - logits).norm() <= 0.02 * logits.norm():
             raise TokexpError(
                 f"tokexp cannot follow how {type(model.model).__name__} makes logits from its head. "
                 "Use init='pieces'."
             )
 
+    def __call__(self, hidden: Tensor, ids: Tensor | slice = slice(None)) -> Tensor:
+        return self.finish(self.product(hidden, self.weight[ids]), ids)
+
+    def product(self, hidden: Tensor, rows: Tensor) -> Tensor:
+        return nn.functional.linear(hidden.to(rows), rows).float()
+
+    def finish(self, raw: Tensor, ids: Tensor | slice) -> Tensor:
+        """The logits of these tokens, from the products of states and rows."""
+        logits = torch.add(self.bias[ids], raw, alpha=self.scale)
+        return self.cap * torch.tanh(logits / self.cap) if self.cap else logits
+
+
+class Head:
+    """A model's head, with other rows for the trained tokens."""
+
+    def __init__(self, logits: Logits, trained: Sequence[int], followers: Followers, counts: Ids) -> None:
+        """`counts` says how often the corpus has each trained token."""
+        self.logits, self.weight, self.followers = logits, logits.weight, followers
+        self.trained = torch.tensor(trained, device=self.weight.device)
+        chances = _DRAWN_ROWS * np.maximum(1 / len(counts), counts / max(1, counts.sum()))
+        self.chances = torch.tensor(chances.clip(max=1), dtype=torch.float32, device=self.weight.device)
+        self.column = torch.full((len(self.weight),), -1, device=self.weight.device)
+        self.column[self.trained] = torch.arange(len(trained), device=self.weight.device)
+
     def positions(self, hidden: Tensor, ids: Tensor) -> Positions:
         hidden = hidden.to(self.weight.device)
         with torch.no_grad():
-            logits = self._logits(self._product(hidden, self.weight), slice(None))
+            logits = self.logits(hidden)
             logits[:, self.trained] = -torch.inf
             largest = logits.amax(1, keepdim=True)
             shares = logits.sub_(largest).exp_()
@@ -137,7 +154,7 @@ class Head:
         if hidden.requires_grad:
             # A log-sum-exp's gradient is that of its logits, each weighted by its share, and few have any.
             likely = shares.div_(total).sum(0).topk(min(_LIKELY_TOKENS, shares.shape[1])).indices
-            logits = self._logits(self._product(hidden, self.weight[likely]), likely)
+            logits = self.logits(hidden, likely)
             rest = rest + (shares[:, likely] * (logits - logits.detach())).sum(1)
         return Positions(hidden, rest, ids)
 
@@ -150,17 +167,10 @@ class Head:
         chances = self.chances.index_fill(0, columns[columns >= 0], 1)
         is_drawn = chances.new_tensor(random.random(len(chances), np.float32)) < chances
         drawn = is_drawn.nonzero()[:, 0]
-        logits = self._logits(self._product(at.hidden, rows(drawn)), self.trained[drawn])
+        logits = self.logits.finish(self.logits.product(at.hidden, rows(drawn)), self.trained[drawn])
         wanted = logits.gather(1, (is_drawn.cumsum(0) - 1)[columns].clamp(min=0))
         others = torch.zeros_like(wanted)  # No row can change these logits, but a state can.
         if at.hidden.requires_grad:
-            others = self._logits(torch.einsum("pd,pkd->pk", at.hidden, self.weight[ids].float()), ids)
+            others = self.logits.finish(torch.einsum("pd,pkd->pk", at.hidden, self.weight[ids].float()), ids)
         log_total = torch.logaddexp(at.rest, (logits - chances[drawn].log()).logsumexp(1))
         return log_total - (shares * torch.where(columns >= 0, wanted, others)).sum(1)
-
-    def _product(self, hidden: Tensor, rows: Tensor) -> Tensor:
-        return nn.functional.linear(hidden.to(rows), rows).float()
-
-    def _logits(self, raw: Tensor, ids: Tensor | slice) -> Tensor:
-        logits = torch.add(self.bias[ids], raw, alpha=self.scale)
-        return self.cap * torch.tanh(logits / self.cap) if self.cap else logits

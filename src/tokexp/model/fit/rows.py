@@ -17,7 +17,7 @@ Spellings = Mapping[int, Sequence[int]]  # for each trained id, the base's ids t
 
 _INPUT_RATE, _OUTPUT_RATE, _BLEND_RATE = 0.06, 2.9, 0.03
 _LONGEST = 1.2  # an input row's length, over an old row's
-_WHITENING = 0.2  # 0.5 would let every direction of the states count the same
+_WHITENING = 0.2
 _DECAY = 0.08  # the precision of a Gaussian prior on an output row's offsets, over the hidden size
 _FULL_RATE_POSITIONS = 4_000  # with fewer, the head takes smaller steps, or it would learn them by heart
 _MOST_RELATIVES = 4
@@ -122,7 +122,9 @@ def input_rows(old: Tensor, base: Tokenizer, new: Tokenizer, spellings: Spelling
     return Rows(start, directions, keys, (axes * variances.sqrt()).T, adam, longest)
 
 
-def output_rows(old: Tensor, new: Tokenizer, spellings: Spellings, hidden: Tensor, positions: int) -> Rows:
+def output_rows(
+    start: Tensor, old: Tensor, new: Tokenizer, spellings: Spellings, hidden: Tensor, positions: int
+) -> Rows:
     """The model used to predict a token's first piece, so output rows share by how they begin.
 
     They move slowly in the directions in which the head's states `hidden` are large. The rates are for
@@ -135,14 +137,19 @@ def output_rows(old: Tensor, new: Tokenizer, spellings: Spellings, hidden: Tenso
         [("pieces", len(own) > 1), *own[:1], *relatives]
         for own, relatives in zip(pieces, _relatives(new, spellings, by_end=False), strict=True)
     ]
-    variances, axes = _principal_axes(hidden)
-    factors = variances**-_WHITENING
-    basis = (axes * factors / (variances * factors**2).mean().sqrt()).T
     adam = {
         "lr": _OUTPUT_RATE * min(1, positions / _FULL_RATE_POSITIONS) ** 0.5 / width,
         "weight_decay": _DECAY * width / max(1, positions),
     }
-    return Rows(mean, (is_spelled * (mean - mean.mean(0)), first - mean), keys, basis, adam)
+    directions = is_spelled * (mean - mean.mean(0)), first - mean
+    return Rows(start, directions, keys, whitening(hidden, _WHITENING), adam)
+
+
+def whitening(hidden: Tensor, power: float) -> Tensor:
+    """A basis for output rows. At a `power` of 0.5, every direction of the states counts the same."""
+    variances, axes = _principal_axes(hidden)
+    factors = variances**-power
+    return (axes * factors / (variances * factors**2).mean().sqrt()).T
 
 
 def _means(old: Tensor, groups: Sequence[Sequence[int]]) -> Tensor:

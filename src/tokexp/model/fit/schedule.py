@@ -23,9 +23,10 @@ DEPTH = 0.5  # the share of the layers that the first stage runs, since that is 
 _BACKWARD = 2.1  # the work of a forward and a backward pass
 _SHALLOW_SHARE = 0.35  # of the work; half of it for a model without a head, whose outputs teach more
 _WRITTEN_SHARE = 0.25  # of the work, beside a corpus
+_REMOVED_SHARE = 0.2  # of the work: a move spends most of the written share on the tokens that it removes
 _OLD_SHARE, _FEWEST_OLD_TOKENS = 0.022, 600  # tokens of old text for each unit of work
 _WINDOW_TOKENS, _ROWS_PER_BATCH = 18, 4_000
-_RARE = 4  # a token with fewer uses in the corpus gets written contexts
+_RARE, _CONTEXTS = 4, 12  # A token with fewer uses in the corpus is put into this many other texts.
 _REPLY_WORK = 210  # of writing one reply, and learning from it twice
 
 
@@ -46,6 +47,7 @@ class Schedule:
         work: float,
         run: Run,
         head_only: bool,
+        is_move: bool,
     ) -> None:
         """`model` is the teacher. With `head_only` there is no backward pass, and so no first stage."""
         self.model, self.base, self.new, self.text, self.run = model, base, new, text, run
@@ -55,7 +57,9 @@ class Schedule:
         # Each step moves every row, so with many rows it pays to take fewer steps on larger batches.
         self.scale = run.scale * max(1, len(text.trained) // _ROWS_PER_BATCH)
         self.rare = [index for index in text.trained if self.counts[index] < _RARE]
-        self.share = _WRITTEN_SHARE if text.passages else 1.0
+        self.share = _WRITTEN_SHARE - _REMOVED_SHARE * is_move if text.passages else 1.0
+        self.spelling_work = _REMOVED_SHARE * is_move * work
+        work -= self.spelling_work
         # In a new language the corpus teaches more than the teacher, which barely knows it.
         self.learns_language = model.kind == "causal" and text.is_language and bool(model.layers)
         self.shallow_cost = Cost(DEPTH, DEPTH * _BACKWARD)
@@ -64,8 +68,9 @@ class Schedule:
         old_tokens = max(_FEWEST_OLD_TOKENS, _OLD_SHARE * work) * (model.head is not None)
         old = self._old_text(old_tokens)
         work = max(work - 4 * old_tokens, work / 2)
-        carriers = _windows(base, text.passages[:2_000] + old or prose("example:en"), _WINDOW_TOKENS - 6)
-        self.inserted = sample.by_coverage(new, writing.inserted(new, self.rare, carriers), self.rare)
+        self.carrying = text.passages[:2_000] + old or prose("example:en")
+        inserted = writing.inserted(new, self.rare, self.carriers(_WINDOW_TOKENS - 6), _CONTEXTS)
+        self.inserted = sample.by_coverage(new, inserted, self.rare)
         self.shallow = []
         if model.layers and not head_only:
             shallow_work = _SHALLOW_SHARE * work / (1 if model.head else 2)
@@ -75,13 +80,17 @@ class Schedule:
         old_pairs: Iterable[Pair]
         if not isinstance(model, Causal):
             self.whole = self._short(text.passages, work, self.whole_cost, epochs=4, masks=bool(model.head))
-            old_pairs = self._pairs(_windows(base, old, 32), masks=True)
+            old_pairs = self.pairs(_windows(base, old, 32), masks=True)
         elif model.kind == "causal":
-            self.whole, old_pairs = self._for_decoder(model, work, head_only), self._pairs(old)
+            self.whole, old_pairs = self._for_decoder(model, work, head_only), self.pairs(old)
         else:
             self.whole = self._for_encoder_decoder(model, work)
             old_pairs = self._replies(model, _windows(base, old, _WINDOW_TOKENS)[: round(old_tokens / 32)])
         self.old = batches(old_pairs, old_tokens, FORWARD, 1, self.scale)
+
+    def carriers(self, tokens: int) -> list[str]:
+        """Stretches of ordinary text of about this length, to put tokens into."""
+        return _windows(self.base, self.carrying, tokens)
 
     def _old_text(self, tokens: float) -> list[str]:
         """Up to half from the corpus. A causal model writes the rest; for others it is the example prose."""
@@ -95,8 +104,8 @@ class Schedule:
         self, passages: Sequence[str], work: float, cost: Cost, *, epochs: int, masks: bool = False
     ) -> list[Batch]:
         """Windows of the passages, and others into which the rare tokens were put."""
-        made_up = batches(self._pairs(self.inserted), self.share * work, cost, epochs, self.scale)
-        found = self._pairs(self._covering(passages), masks=masks)
+        made_up = batches(self.pairs(self.inserted), self.share * work, cost, epochs, self.scale)
+        found = self.pairs(self._covering(passages), masks=masks)
         return _mixed(made_up, batches(found, work - cost.of(made_up), cost, epochs, self.scale))
 
     def _for_decoder(self, model: Causal, work: float, head_only: bool) -> list[Batch]:
@@ -110,7 +119,7 @@ class Schedule:
         if not self.text.passages:
             return written
         varied, novel = sample.by_variety(self.new, self.text.passages)
-        read = batches(self._pairs(varied), work - cost.of(written), cost, 1 if head_only else 3, self.scale)
+        read = batches(self.pairs(varied), work - cost.of(written), cost, 1 if head_only else 3, self.scale)
         self.counted = list(self.new.encode_batch(varied[: max(novel, sum(map(len, read)))]))
         return _mixed(written, read)
 
@@ -129,7 +138,7 @@ class Schedule:
     def _covering(self, passages: Sequence[str]) -> list[str]:
         return sample.by_coverage(self.new, _windows(self.new, passages, _WINDOW_TOKENS), self.text.trained)
 
-    def _pairs(self, texts: Iterable[str], *, masks: bool = False) -> Iterator[Pair]:
+    def pairs(self, texts: Iterable[str], *, masks: bool = False) -> Iterator[Pair]:
         return (text_pair(self.model, self.base, self.new, text, masks=masks) for text in texts)
 
     def _replies(self, model: Causal, prompts: Sequence[str], as_chat: bool = False) -> Iterator[Pair]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from tokexp.model import tensors
 from tokexp.model.fit import losses, rows, student
 from tokexp.model.fit.examples import FORWARD, Batch
-from tokexp.model.fit.head import NO_CONTEXT, Followers, Head, Positions, ReplayBuffer
+from tokexp.model.fit.head import NO_CONTEXT, Followers, Head, Logits, Positions, ReplayBuffer
 from tokexp.model.fit.run import Optimizer, Run
 from tokexp.model.fit.schedule import DEPTH, Schedule
 from tokexp.model.outputs import Outputs, start_id
@@ -44,8 +44,7 @@ class Trainer:
         if model.head is not None:
             start = start_id(model.model, tok) if plan.counted else 0
             followers = Followers(tok, plan.counted, start, plan.learns_language)
-            probe = model.example(tok, "One, two.", "Three, four.")
-            self.head = Head(model, probe, trained, followers, plan.counts[trained])
+            self.head = Head(Logits(model, tok), trained, followers, plan.counts[trained])
             self.recent = run.keep(ReplayBuffer(self.positions, model.head.in_features))
             self.old = run.keep(ReplayBuffer(old_positions, model.head.in_features))
         if not plan.head_only:
@@ -70,7 +69,8 @@ class Trainer:
                 kept.add(self._positions(batch, hidden, has_followers=kept is self.recent))
         old = self.teacher.model.get_output_embeddings().weight
         hidden = (self.recent or self.old).draw(10_000, np.random.default_rng(0), old.device).hidden
-        made = rows.output_rows(old, self.plan.new, self.spellings, self.head.scale * hidden, self.positions)
+        start, scaled = self.head.weight[self.head.trained].float(), self.head.logits.scale * hidden
+        made = rows.output_rows(start, old, self.plan.new, self.spellings, scaled, self.positions)
         self.outputs = self.run.keep(made)
         if self.tied:
             self.both = self.run.keep(rows.TiedRows(self.inputs, self.outputs, hidden))
@@ -137,9 +137,11 @@ class Trainer:
         old = self.old.draw(_OLD_DRAWN * self.run.scale, random, self.head.weight.device)
         if self.plan.learns_language:
             # Rows could learn to lose on these few states alone. With noise and a margin they lose on all.
-            noise = _JITTER * (1 + self.tied) * (old.hidden.roll(1, 0) - old.hidden.roll(2, 0))
-            is_old = self.head.column[old.ids[:, 0]] < 0
-            old = Positions(old.hidden + noise, old.rest - _MARGIN * is_old, old.ids)
+            # Noise can move all of a state's logits together, so `rest` must move with it.
+            hidden, rest = (
+                each + _JITTER * (1 + self.tied) * (each.roll(1, 0) - each.roll(2, 0)) for each in old[:2]
+            )
+            old = Positions(hidden, rest - _MARGIN * (self.head.column[old.ids[:, 0]] < 0), old.ids)
         at = Positions(*map(torch.cat, zip(new, old, strict=True)))
         each = self.head.losses(at, self.both or self.outputs, random).to(self.model.device)
         on_new, on_old = (part.sum() / max(1, len(part)) for part in each.tensor_split([len(new.ids)]))

@@ -15,7 +15,7 @@ from tokexp.tokenizer import Tokenizer
 REPLY_TOKENS = 14
 PROMPTS_PER_TERM = 16
 _SAMPLED_TOKENS = 40
-_CONTEXTS, _TOKENS_PER_CONTEXT = 12, 2  # of each token that is put into other text
+_TOKENS_PER_CONTEXT = 2  # that are put into one stretch of other text
 
 # Prompts whose replies tend to repeat the terms, at the start of a sentence or inside one.
 _PROMPTS = (
@@ -71,10 +71,10 @@ def term_prompts(words: Sequence[Sequence[str]], count: int) -> list[str]:
     return prompts
 
 
-def inserted(tok: Tokenizer, ids: Sequence[int], carriers: Sequence[str]) -> list[str]:
-    """The carrier texts with these tokens put between their words, each token several times."""
+def inserted(tok: Tokenizer, ids: Sequence[int], carriers: Sequence[str], rounds: int) -> list[str]:
+    """The carrier texts with these tokens put between their words, each token once in each round."""
     draw, texts = random.Random(0), _texts(tok, ids)
-    pending = [text for _ in range(_CONTEXTS) for text in draw.sample(texts, len(texts))]
+    pending = [text for _ in range(rounds) for text in draw.sample(texts, len(texts))]
     made = []
     for start in range(0, len(pending), _TOKENS_PER_CONTEXT):
         words = words_of(draw.choice(carriers))
