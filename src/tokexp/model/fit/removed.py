@@ -12,17 +12,16 @@ import torch
 from torch import Tensor, nn
 
 from tokexp.model.fit import rows, writing
-from tokexp.model.fit.examples import FORWARD, batches
+from tokexp.model.fit.examples import FORWARD, Batch, batches
 from tokexp.model.fit.head import Logits
 from tokexp.model.fit.run import Optimizer
 from tokexp.model.fit.schedule import Schedule
 from tokexp.model.outputs import Outputs
 from tokexp.model.rows import RowPlan, pieces_of
 
-_RATE, _WHITENING = 2.5, 0.35
-_INSIDE_WEIGHT = 0.3  # of a position inside a removed token, since the text has far more than real text does
+_RATE, _WHITENING = 2.0, 0.35
+_INSIDE_WEIGHT = 0.2  # of a position inside a removed token, since the text has far more than real text does
 _CARRIER_TOKENS = 5
-_POWER = 0.5
 
 
 class Spellings:
@@ -70,13 +69,8 @@ def teach_spellings(model: Outputs, plan: RowPlan, steps: Schedule) -> None:
     pieces, old_head, head = parts.unique(), Logits(teacher, base), Logits(model, new)
     spellings, start = Spellings(spelled, pieces.tolist()), head.weight[pieces]
 
-    def old_probabilities(hidden: Tensor) -> tuple[Tensor, Tensor]:
-        logits = old_head(hidden, slice(len(base))).cpu()
-        found = logits.softmax(1)
-        return found, logits.amax(1) - found.amax(1).log()
-
     states = [teacher.states([pair.teacher for pair in batch])[0] for batch in steps.old or steps.whole]
-    uses = sum((old_probabilities(part)[0].sum(0) for part in states), torch.full((len(base),), 1e-12))
+    uses = 1e-12 + torch.stack([old_head(part).softmax(1).sum(0) for part in states]).sum(0).cpu()
     gained, had = torch.zeros(2, len(head.weight))
     gained.index_add_(0, parts, uses[sources])
     had[list(plan.kept.values())] = uses[list(plan.kept)]
@@ -85,21 +79,31 @@ def teach_spellings(model: Outputs, plan: RowPlan, steps: Schedule) -> None:
     basis = rows.whitening(head.scale * torch.cat(states), _WHITENING).to(rates)
     (offsets,) = run.keep(nn.ParameterList([rates.new_zeros(len(pieces), len(basis))]))
 
-    chances = uses[removed].double().numpy() ** _POWER
-    count = 1 + round(steps.spelling_work / _CARRIER_TOKENS)
-    drawn = np.random.default_rng(0).choice(removed, count, p=chances / chances.sum()).tolist()
-    texts = writing.inserted(base, drawn, steps.carriers(_CARRIER_TOKENS), rounds=1)
-    made = batches(steps.pairs(texts), steps.spelling_work, FORWARD, 1, run.scale)
+    made = _text_with(removed, uses[removed], steps)
     optimizer = run.keep(Optimizer([{"params": [offsets], "lr": _RATE / len(basis)}], len(made)))
     for batch, _ in run.steps(made, lambda batch: FORWARD.of([batch])):
         hidden = model.states([pair.student for pair in batch])[0].to(start.device)
-        ids, (old, log_total) = [pair.student.ids for pair in batch], old_probabilities(hidden)
-        going_on = torch.cat(list(map(spellings.going_on, ids, old.split(list(map(len, ids))))))
-        beginning, unfinished = spellings.beginning(old), going_on.sum(1, keepdim=True)
-        weighted = (going_on + (1 - unfinished) * beginning) * (1 - (1 - _INSIDE_WEIGHT) * unfinished)
-        others = (log_total + (beginning[:, -1] + 1e-30).log()).to(hidden)
+        targets, others = _targets(spellings, batch, old_head(hidden, slice(len(base))).cpu())
         with torch.enable_grad():
-            moved = hidden @ basis.T @ (rates * offsets).T
-            logits = torch.column_stack([head.finish(head.product(hidden, start) + moved, pieces), others])
-            optimizer.step(nn.functional.cross_entropy(logits, weighted.to(logits)))
+            raw = head.product(hidden, start) + hidden @ basis.T @ (rates * offsets).T
+            logits = torch.column_stack([head.finish(raw, pieces), others.to(hidden)])
+            optimizer.step(nn.functional.cross_entropy(logits, targets.to(logits)))
     head.weight[pieces] += (rates * offsets @ basis).to(start)
+
+
+def _text_with(removed: Sequence[int], uses: Tensor, steps: Schedule) -> list[Batch]:
+    """Short texts that hold these tokens. A frequent one comes more often, but less than its share."""
+    chances, count = uses.double().sqrt().numpy(), 1 + round(steps.spelling_work / _CARRIER_TOKENS)
+    drawn = np.random.default_rng(0).choice(removed, count, p=chances / chances.sum()).tolist()
+    texts = writing.inserted(steps.base, drawn, steps.carriers(_CARRIER_TOKENS), rounds=1)
+    return batches(steps.pairs(texts), steps.spelling_work, FORWARD, 1, steps.run.scale)
+
+
+def _targets(spellings: Spellings, batch: Batch, old_logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Each position's weighted target, and one logit for all the tokens that are no piece."""
+    ids, old = [pair.student.ids for pair in batch], old_logits.softmax(1)
+    going_on = torch.cat(list(map(spellings.going_on, ids, old.split(list(map(len, ids))))))
+    beginning, unfinished = spellings.beginning(old), going_on.sum(1, keepdim=True)
+    weights = 1 - (1 - _INSIDE_WEIGHT) * unfinished
+    log_total = old_logits.amax(1) - old.amax(1).log()
+    return weights * (going_on + (1 - unfinished) * beginning), log_total + (beginning[:, -1] + 1e-30).log()
