@@ -120,7 +120,7 @@ def _run_stages(trainer: Trainer, plan: RowPlan) -> None:
 
     trainer.train(steps.shallow[:first], shallow=True)
     if steps.spelling_work:
-        removed.teach_spellings(trainer.model, plan, steps)
+        removed.teach_spellings(trainer.model, trainer.head.logits, plan, steps)
     if has_head:
         trainer.start_head(steps.whole[:warm])
         trainer.train_head(head_steps, 1.0)

@@ -55,7 +55,7 @@ class Spellings:
         return found
 
 
-def teach_spellings(model: Outputs, plan: RowPlan, steps: Schedule) -> None:
+def teach_spellings(model: Outputs, head: Logits, plan: RowPlan, steps: Schedule) -> None:
     """Train the head's rows of the tokens that spell removed ones, in place. The head must not be tied."""
     teacher, base, new, run = steps.model, steps.base, steps.new, steps.run
     spelled = [
@@ -66,7 +66,7 @@ def teach_spellings(model: Outputs, plan: RowPlan, steps: Schedule) -> None:
     if not removed:
         return
     sources, parts = torch.tensor([(old, index) for old in removed for index in spelled[old]]).T
-    pieces, old_head, head = parts.unique(), Logits(teacher, base), Logits(model, new)
+    pieces, old_head = parts.unique(), Logits(teacher, base)
     spellings, start = Spellings(spelled, pieces.tolist()), head.weight[pieces]
 
     states = [teacher.states([pair.teacher for pair in batch])[0] for batch in steps.old or steps.whole]
