@@ -1,5 +1,6 @@
 """Published tokenizers give their own library's ids, and its text back."""
 
+import sys
 from functools import cache
 
 import pytest
@@ -103,3 +104,17 @@ def test_long_runs(name):
 @pytest.mark.parametrize("name", ["llama4", "mistral"])
 def test_one_text_of_many_blocks(name):
     check(name, ["", "\n".join(TRICKY) * (BLOCK_CHARS // 1000), "a" + "1234567" * (BLOCK_CHARS // 3)])
+
+
+@pytest.mark.parametrize("name", [GPT2, "mistral", T5])
+def test_a_profiler_that_keeps_every_frame_changes_nothing(name):
+    """Dask's workers and debuggers keep frames, and so the arrays that a finished call had."""
+    rows = ["Plain words, which make few ids.", "𐍈" * BLOCK_CHARS, "𐍈" * BLOCK_CHARS]
+    check(name, rows[:1])  # Compiling makes millions of frames.
+    frames, before = [], sys.getprofile()
+    sys.setprofile(lambda frame, *_: frames.append(frame))
+    try:
+        check(name, rows[:1])  # The output shrinks at the end.
+        check(name, rows)  # It grows between blocks.
+    finally:
+        sys.setprofile(before)

@@ -38,7 +38,7 @@ def test_a_grown_buffer_keeps_its_bytes_and_takes_the_new_ones():
     buffer, expected = bytearray(), b""
     for part in b"", b"abc", b"", b"\x01" * 300_000, b"z":
         resize(buffer, len(expected) + len(part))
-        fill(np.frombuffer(buffer, np.uint8)[len(expected) :], np.frombuffer(part, np.uint8))
+        fill(buffer, len(expected), np.frombuffer(part, np.uint8))
         expected += part
         assert buffer == expected
     resize(buffer, 2)

@@ -60,7 +60,7 @@ class _Output:
         """`ends` says where among `ids` each of the block's texts ends."""
         np.add(ends, self._count, out=self._offsets[self._ended : self._ended + len(ends)], dtype=np.int64)
         resize(self._ids, max(len(self._ids), 4 * (self._count + len(ids))))
-        fill(np.frombuffer(self._ids, np.int32, len(ids), 4 * self._count), ids)
+        fill(self._ids, 4 * self._count, ids.astype(np.int32, copy=False))
         self._count, self._ended = self._count + len(ids), self._ended + len(ends)
 
     def batch(self) -> TokenBatch:

@@ -30,12 +30,16 @@ def resize(buffer: bytearray, size: int) -> None:
     ctypes.pythonapi.PyByteArray_Resize(ctypes.py_object(buffer), ctypes.c_ssize_t(size))
 
 
-def fill(target: np.ndarray, source: np.ndarray) -> None:
-    """Copy to memory that is not yet in use. Linux supplies its pages sooner in one call than one by one."""
+def fill(buffer: bytearray, start: int, source: np.ndarray) -> None:
+    """Copy to memory that is not yet in use. Linux supplies its pages sooner in one call than one by one.
+
+    No view of `buffer` may be a variable. A profiler or debugger can keep a frame after its call has ended,
+    and while a view lives, `resize` fails.
+    """
     if sys.platform == "linux":  # a kernel before 5.14 refuses the advice, which costs only time
-        page, offset = divmod(target.ctypes.data, mmap.PAGESIZE)
-        _madvise()(ctypes.c_void_p(page * mmap.PAGESIZE), ctypes.c_size_t(offset + target.nbytes), _POPULATE)
-    target[:] = source  # neither step holds the GIL
+        page, offset = divmod(ctypes.addressof((ctypes.c_char * 0).from_buffer(buffer, start)), mmap.PAGESIZE)
+        _madvise()(ctypes.c_void_p(page * mmap.PAGESIZE), ctypes.c_size_t(offset + source.nbytes), _POPULATE)
+    np.frombuffer(buffer, source.dtype, len(source), start)[:] = source  # neither step holds the GIL
 
 
 @cache
