@@ -41,7 +41,7 @@ def build(
     config, padding = hf_config.settings(spec), spec.pipeline.get("padding") or {}
     # Under the mask any id will do, so EOS can stand in for a missing pad token.
     pad = config.get("pad_token") or padding.get("pad_token") or config.get("eos_token")
-    pad_id = next((token.id for token in spec.added if token.content == pad), padding.get("pad_id", 0))
+    pad_id = spec.added_ids.get(pad or "", padding.get("pad_id", 0))
     real = np.arange(lengths.max(initial=0)) < lengths[:, None]
     if config.get("padding_side", padding.get("direction", "")).lower() == "left":
         real = np.ascontiguousarray(real[:, ::-1])

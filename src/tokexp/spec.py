@@ -126,6 +126,10 @@ class Spec:
         return {token.id: token for token in self.added}
 
     @cached_property
+    def added_ids(self) -> Mapping[str, int]:
+        return {token.content: token.id for token in self.added}
+
+    @cached_property
     def vocab(self) -> Mapping[str, int]:
         """The model's own vocabulary: every token but the added ones that it does not list."""
         tokens = list(self.tokens)

@@ -162,7 +162,7 @@ class Tokenizer:
         """The id of a vocabulary entry or an added token, or None."""
         if not isinstance(token, str):
             raise TokexpError(f"token_to_id takes one str, such as 'Ġthe', not {token!r:.80}.")
-        return self._added_ids.get(token, self._spec.vocab.get(token))
+        return self._spec.added_ids.get(token, self._spec.vocab.get(token))
 
     def merge_of(self, left: int | str, right: int | str) -> tuple[int, int] | None:
         """The (priority, result id) of a pair of ids or entries, or None. Low priorities merge first."""
@@ -196,10 +196,6 @@ class Tokenizer:
 
         overwrite = true_or_false("overwrite", overwrite)
         return saving.save(self._spec, self._encoder, self._changes, self._recipe, folder, overwrite)
-
-    @cached_property
-    def _added_ids(self) -> dict[str, int]:
-        return {token.content: token.id for token in self._spec.added}
 
     def _known(self, token_id: int) -> int:
         try:

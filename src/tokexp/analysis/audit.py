@@ -159,7 +159,7 @@ def _absent_tokens(spec: Spec) -> Iterator[Finding]:
 
 
 def _id_clashes(spec: Spec) -> Iterator[Finding]:
-    ids = {token.content: token.id for token in spec.added}
+    ids = spec.added_ids
 
     def finding(index: int, name: str, detail: str) -> Finding:
         return Finding(ID_CLASH, index, name, name, None, detail)

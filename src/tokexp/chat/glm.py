@@ -18,7 +18,7 @@ def encode(
     """The chat's ids, and where among them each of the assistant's turns starts and ends."""
     for number, message in enumerate(messages):
         _check(number, message)
-    special = {token.content: token.id for token in spec.added}
+    special = spec.added_ids
     ids, assistant_spans = [special[name] for name in GLM_PREFIX], []
     for message in _with_tools(messages, options.get("tools")):
         role, content = message["role"], message["content"]

@@ -217,5 +217,4 @@ def export_tiktoken(
             "Use the tokenizer.json that save writes."
         )
     atomic.write_file(target, rank_file.to_bytes(rank_file.ranks_of(tok.spec)))
-    specials = {token.content: token.id for token in tok.spec.added}
-    return RankFile(target, rank_file.pattern_of(tok.spec), specials)
+    return RankFile(target, rank_file.pattern_of(tok.spec), dict(tok.spec.added_ids))

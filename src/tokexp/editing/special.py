@@ -52,7 +52,7 @@ def add_special_tokens(
 def _with_tags(spec: Spec, names: Sequence[str]) -> tuple[Spec, tuple[Change, ...]]:
     """As in `add_tokens`, a name that the vocabulary has keeps its id, and is now matched before all else."""
     _check_form(names)
-    names, added = list(dict.fromkeys(map(str, names))), {token.content: token.id for token in spec.added}
+    names, added = list(dict.fromkeys(map(str, names))), spec.added_ids
     known = {name: spec.vocab[name] for name in names if name in spec.vocab and not spec.rules.misreads(name)}
     tag = AddedToken(0, "", special=False, normalized=spec.sentencepiece is None)
     spec = with_promoted(spec, {name: known[name] for name in known if name not in added}, tag)

@@ -41,7 +41,7 @@ def encoding_fields(spec: Spec, name: str) -> dict[str, Any]:
 
 def setting_fields(spec: Spec) -> dict[str, Any]:
     """The roles of the special tokens, and the chat templates."""
-    config, ids = hf_config.settings(spec), {token.content: token.id for token in spec.added}
+    config, ids = hf_config.settings(spec), spec.added_ids
     fields: dict[str, Any] = {
         f"{PREFIX}{key}_token_id": ids[config[f"{role}_token"]]
         for role, key in _ROLES.items()

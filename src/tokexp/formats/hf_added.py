@@ -22,10 +22,9 @@ def with_added(spec: Spec, vocab: Mapping[str, int], entries: Sequence[Any], sou
         return spec
     flags = dict(filter(operator.itemgetter(0), (_added_entry(entry, source) for entry in entries)))
     files.check_tokens(flags, source)
-    known = {token.content: token.id for token in spec.added}
     listed = len(vocab) + len(pinned(spec))  # as tokenizer.json has them
     fresh = count(max([listed, *(token.id + 1 for token in spec.added if not token.in_vocab)]))
-    ids = {name: known.get(name, vocab.get(name)) for name in flags}
+    ids = {name: spec.added_ids.get(name, vocab.get(name)) for name in flags}
     given = {name: next(fresh) if token_id is None else token_id for name, token_id in ids.items()}
     stated = {entry["content"]: entry["id"] for entry in entries if "id" in entry and entry["content"]}
     stated = {name: token_id for name, token_id in stated.items() if token_id != given[name]}

@@ -160,14 +160,14 @@ def with_sentinels(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def with_bos_and_eos(spec: Spec) -> Spec:
     """For files that have no post-processor: the one that `add_bos_token` and `add_eos_token` ask for."""
-    config, ids = settings(spec), {token.content: token.id for token in spec.added}
+    config, ids = settings(spec), spec.added_ids
     implied = {
         "bos": family(spec.config).startswith(("llama", "codellama", "mistral", "gemma")),
         "eos": family(spec.config).startswith(("t5", "mt5")),
     }
     before, after = (
         {name: ids[name]}
-        if spec.config.get(f"add_{role}_token", default) and (name := config.get(f"{role}_token")) in ids
+        if spec.config.get(f"add_{role}_token", default) and (name := config.get(f"{role}_token", "")) in ids
         else {}
         for role, default in implied.items()
     )
@@ -220,7 +220,7 @@ def settings(spec: Spec) -> dict[str, Any]:
     GPT-2's files, for one, never name `eos_token`. Looking that up imports transformers.
     """
     config = plain_settings(spec.config)
-    added = {token.content for token in spec.added}
+    added = spec.added_ids
     if found := tokenizer_class(config):
         config = _class_defaults(found) | config | {BASE_CLASS: _declared(config) or found.__name__}
     # Without this, transformers 4 also returns token_type_ids, which `generate` refuses.
@@ -255,10 +255,9 @@ def class_settings(spec: Spec, found: Any) -> dict[str, Any]:
     is_own = found is tokenizer_class(spec.config)
     config["tokenizer_class"] = (_declared(spec.config) if is_own else None) or found.__name__
     if family(config).startswith(_REBUILD_ENDS):
-        ids = {token.content: token.id for token in spec.added}
         first, *_, last = hf_stages.layout(spec.pipeline.get("post_processor"), MAX_IDS, None) * 2
-        config["add_bos_token"] = first == ids.get(config.get("bos_token", ""))
-        config["add_eos_token"] = last == ids.get(config.get("eos_token", ""))
+        config["add_bos_token"] = first == spec.added_ids.get(config.get("bos_token", ""))
+        config["add_eos_token"] = last == spec.added_ids.get(config.get("eos_token", ""))
     return config
 
 

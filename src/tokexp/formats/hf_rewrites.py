@@ -151,7 +151,7 @@ def with_roles(spec: Spec, roles: Mapping[str, str], old: Mapping[str, Any]) -> 
 
     Padding and the post-processor write each role's new token where they wrote its `old` one.
     """
-    ids = {token.content: token.id for token in spec.added}
+    ids = spec.added_ids
     # RoBERTa's class writes sep_token, which is also its eos_token, so the two must stay equal.
     for role, other in ("bos_token", "cls_token"), ("eos_token", "sep_token"):
         if role in roles and old.get(other) and old.get(other) == old.get(role):

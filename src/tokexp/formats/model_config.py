@@ -178,7 +178,7 @@ def _row_count(config: Config) -> int | None:
 
 
 def _special_ids(spec: Spec, config: Config) -> str | None:
-    settings, ids = hf_config.settings(spec), {token.content: token.id for token in spec.added}
+    settings, ids = hf_config.settings(spec), spec.added_ids
     problems = []
     for path, part in _parts(config):
         for key, value in part.items():

@@ -131,8 +131,7 @@ def to_bytes(ranks: Mapping[bytes, int]) -> bytes:
 
 def to_tiktoken(spec: Spec) -> Any:
     """A `tiktoken.Encoding` of `ranks_of(spec)`, with every added token as a special one."""
-    specials = {token.content: token.id for token in spec.added}
-    return encoding(spec.name, pattern_of(spec), ranks_of(spec), specials)
+    return encoding(spec.name, pattern_of(spec), ranks_of(spec), dict(spec.added_ids))
 
 
 def encoding(name: str, pattern: str, ranks: dict[bytes, int], specials: dict[str, int] | None = None) -> Any:

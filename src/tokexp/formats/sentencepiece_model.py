@@ -110,9 +110,8 @@ def to_proto(spec: Spec) -> "ModelProto":
         proto.pieces.add(piece=token, score=score, type=kind)
     trainer = proto.trainer_spec
     trainer.vocab_size = len(spec.tokens)
-    ids = {token.content: token.id for token in spec.added}
     for role in ("unk", "bos", "eos", "pad"):  # pruning moves them, and converters read these fields
-        if (token_id := ids.get(getattr(trainer, f"{role}_piece"))) is not None:
+        if (token_id := spec.added_ids.get(getattr(trainer, f"{role}_piece"))) is not None:
             setattr(trainer, f"{role}_id", token_id)
     return proto
 

@@ -34,7 +34,7 @@ def named_ids(spec: Spec) -> set[int]:
 
 def misplaced(spec: Spec) -> dict[tuple[str, int], int]:
     """Each name and id that the post-processor or padding inserts wrongly, with the id that the name has."""
-    added = {token.content: token.id for token in spec.added}
+    added = spec.added_ids
     own = {(name, index): added.get(name, spec.vocab.get(name, index)) for name, index in inserted(spec)}
     return {(name, index): right for (name, index), right in own.items() if right != index}
 
