@@ -168,7 +168,7 @@ CASES: dict[str, Callable[[Path], Case]] = {
     "hindi-tied": partial(language_case, language="hi", split="marks", target="-0.03", keep_tied=True),
     **{f"trim-{size}": partial(trim_case, size=size) for size in (4_000, 8_000, 16_000, 32_000)},
     "move": partial(move_case, corpus="parallel/en.txt"),
-    "move-novels": partial(move_case, corpus="en.train.txt"),
+    "move-general": partial(move_case, corpus="en.train.txt"),
 }
 
 

@@ -41,25 +41,30 @@ def other():
 
 
 def moved(kind="llama", **options):
-    return tokexp.resize_embeddings(tiny.model(kind), base(), other(), corpus=NEW_TEXT, **options)
+    return tokexp.resize_embeddings(tiny.model(kind), base(), other(), corpus=NEW_TEXT, effort=0.3, **options)
 
 
 @pytest.mark.parametrize("kind", ["llama", "phi", "granite"])
-def test_a_moved_model_writes_removed_tokens_that_the_corpus_lacks(kind, monkeypatch):
-    def error(model):
-        """In the bits that transformers gives each word, against the base."""
-        words, errors = ["qq", "xyz", " and"], []
-        for text in (f"{before}{word}" for before in ("the", "in", "καλή") for word in words):
-            bits = []
-            for each, tok, start in (model, other(), 262), (tiny.model(kind), base(), 267):
-                ids = torch.tensor([[start, *tok.encode(text)]])
-                bits.append(each(ids, labels=ids).loss.item() * (ids.numel() - 1))
-            errors.append(bits[0] - bits[1])
-        return sum(errors) / len(errors)
+def test_a_moved_model_writes_and_reads_removed_tokens_that_the_corpus_lacks(kind, monkeypatch):
+    @torch.no_grad()
+    def read(model, tok, start, text):
+        """transformers' loss on the text, and its last hidden state."""
+        ids = torch.tensor([[start, *tok.encode(text)]])
+        out = model(ids, labels=ids, output_hidden_states=True)
+        return out.loss * (ids.numel() - 1), out.hidden_states[-1][0, -1]
 
-    taught = error(moved(kind))
-    monkeypatch.setattr(schedule, "_REMOVED_SHARE", 0)
-    assert taught < 0.5 * error(moved(kind))
+    def errors(model):
+        found = torch.zeros(2)
+        for text in (before + word for before in ("the", "in", "καλή") for word in ("qq", "xyz", " and")):
+            loss, state = read(model, other(), 262, text)
+            old_loss, old_state = read(tiny.model(kind), base(), 267, text)
+            found += torch.stack([loss - old_loss, (state - old_state).square().sum()])
+        return found
+
+    taught = errors(moved(kind))
+    monkeypatch.setattr(schedule, "_SPELLING_WORK", 0)
+    writing, reading = taught / errors(moved(kind))
+    assert writing < 0.5 and reading < 0.97  # Untrained input rows would give exactly 1.
 
 
 def test_a_move_that_is_killed_while_it_learns_spellings_resumes_to_the_same_rows(monkeypatch, tmp_path):

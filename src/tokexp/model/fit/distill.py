@@ -3,9 +3,10 @@
 1. The teacher reads short windows in the old tokens, and the student in the new ones, through the lower
    layers. The input rows learn to leave the teacher's states.
 2. If the model has a head, the student reads a little text, and the head's rows learn from its states.
-   After a move to another tokenizer, they first learn to spell the removed tokens.
 3. Both read whole examples through the whole model. The input rows learn from the last states, the final
    outputs and the head's loss, while the head's rows learn from all the recent states.
+4. After a move to another tokenizer, the rows that spell removed tokens learn to read and to write them.
+   This comes last, since a corpus that lacks those tokens would undo it.
 
 A tied row gives up some directions to the head, so most of step 1 then comes after step 2.
 `init="fit"` is steps 2 and 3 for the head alone.
@@ -95,18 +96,24 @@ def train_rows(
             run = Run(bar, scale, checkpoints, inputs)
             steps = Schedule(teacher, base, new, text, work, run, head_only, is_move)
             trainer = Trainer(reader, spellings, steps, run)
-            _run_stages(trainer, plan)
+            _run_stages(trainer)
+            _write_rows(trainer, model)
+            if steps.spelling_work:
+                removed.teach_spellings(reader, trainer.head.logits, plan, steps)
             run.save()
+
+
+def _write_rows(trainer: Trainer, model: nn.Module) -> None:
     inner = tensors.transformer_of(model)
     for layer, rows in (
-        (inner.get_input_embeddings, None if head_only else trainer.inputs),
+        (inner.get_input_embeddings, None if trainer.plan.head_only else trainer.inputs),
         (inner.get_output_embeddings, trainer.both or trainer.outputs),
     ):
         if rows is not None:
-            layer().weight.data[text.trained] = rows().to(layer().weight)
+            layer().weight.data[trainer.plan.text.trained] = rows().to(layer().weight)
 
 
-def _run_stages(trainer: Trainer, plan: RowPlan) -> None:
+def _run_stages(trainer: Trainer) -> None:
     steps, bar, has_head = trainer.plan, trainer.run.bar, trainer.has_head
     first = round(_TIED_FIRST * len(steps.shallow)) if trainer.tied else len(steps.shallow)
     warm = has_head * max(1, round(_WARM_SHARE * len(steps.whole)))
@@ -119,8 +126,6 @@ def _run_stages(trainer: Trainer, plan: RowPlan) -> None:
     )
 
     trainer.train(steps.shallow[:first], shallow=True)
-    if steps.spelling_work:
-        removed.teach_spellings(trainer.model, trainer.head.logits, plan, steps)
     if has_head:
         trainer.start_head(steps.whole[:warm])
         trainer.train_head(head_steps, 1.0)

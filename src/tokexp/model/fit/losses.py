@@ -1,11 +1,10 @@
 """Holding the student's hidden states and outputs to the teacher's."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
-from tokexp.model.outputs import Example, Outputs
+from tokexp.model.fit.examples import Batch
+from tokexp.model.outputs import Outputs
 
 
 def normalized(states: Tensor) -> Tensor:
@@ -25,13 +24,22 @@ def output_loss(student: Tensor, teacher: Tensor) -> Tensor:
     return (student - teacher).square().mean() / teacher.square().mean().clamp(min=1e-12)
 
 
-def pooled(
-    model: Outputs, values: Tensor, examples: Sequence[Example], spans: Sequence[list[range]]
-) -> Tensor:
-    """One row for each span, from `values`, which has a row for each token of the examples, end to end."""
+def taught(teacher: Outputs, batch: Batch, depth: int | None = None) -> tuple[Tensor, Tensor | None]:
+    """The teacher's state for each span, and its final outputs."""
+    hidden, final = teacher.states([pair.teacher for pair in batch], depth)
+    if final is not None and teacher.per_token:
+        final = by_span(teacher, final, batch, of_teacher=True)
+    return by_span(teacher, normalized(hidden), batch, of_teacher=True), final
+
+
+def by_span(model: Outputs, values: Tensor, batch: Batch, *, of_teacher: bool = False) -> Tensor:
+    """One row for each span, from `values`, which has a row for each token of the batch, end to end."""
     groups, start = [], 0
-    for example, own in zip(examples, spans, strict=True):
-        groups += [[start + at for at in model.standing_for(example, span)] for span in own]
+    for pair in batch:
+        example = pair.teacher if of_teacher else pair.student
+        groups += [
+            [start + at for at in model.standing_for(example, each[of_teacher])] for each in pair.spans
+        ]
         start += len(example.ids)
     groups = list(filter(None, groups))
     members = torch.tensor([at for group in groups for at in group], dtype=torch.long, device=values.device)

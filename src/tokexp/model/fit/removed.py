@@ -1,7 +1,8 @@
-"""After a move to another tokenizer, teaching the head to spell the tokens that were removed.
+"""After a move to another tokenizer, teaching the model to read and to spell the tokens that were removed.
 
-A corpus shows few of them. But the old head gives each a probability at every position, and those say what
-the new head should give to each first piece, and to each piece that goes on from there.
+A corpus shows few of them, so they are put into other text. After a token's pieces, the student's state
+should be the teacher's after the token. The old head gives each token a probability at every position, and
+those say what the new head should give to each first piece, and to each piece that goes on from there.
 """
 
 from collections import defaultdict
@@ -11,15 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tokexp.model.fit import rows, writing
-from tokexp.model.fit.examples import FORWARD, Batch, batches
+from tokexp.model.fit import losses, rows, student, writing
+from tokexp.model.fit.examples import Batch, batches
 from tokexp.model.fit.head import Logits
 from tokexp.model.fit.run import Optimizer
-from tokexp.model.fit.schedule import Schedule
+from tokexp.model.fit.schedule import TAUGHT, Schedule
 from tokexp.model.outputs import Outputs
 from tokexp.model.rows import RowPlan, pieces_of
 
-_RATE, _WHITENING = 2.0, 0.35
+_INPUT_RATE, _OUTPUT_RATE, _WHITENING = 0.015, 1.0, 0.35
 _INSIDE_WEIGHT = 0.2  # of a position inside a removed token, since the text has far more than real text does
 _CARRIER_TOKENS = 5
 
@@ -55,8 +56,25 @@ class Spellings:
         return found
 
 
+class PieceRows(nn.Module):
+    """A table's rows of the `pieces`, plus offsets that pass through `basis`, at each row's own rate."""
+
+    def __init__(self, table: Tensor, pieces: Tensor, rates: Tensor, basis: Tensor) -> None:
+        super().__init__()
+        self.start, self.rates, self.basis = table[pieces], rates.to(table.device), basis.to(table.device)
+        self.offsets = nn.Parameter(self.basis.new_zeros(len(pieces), len(basis)))
+
+    def forward(self, which: Tensor | slice = slice(None)) -> Tensor:
+        return self.start[which] + self.rates[which] * self.offsets[which] @ self.basis
+
+    def product(self, hidden: Tensor) -> Tensor:
+        """Of each state with each row. There are far fewer states than rows, so the basis goes to them."""
+        moved = hidden @ self.basis.T @ (self.rates * self.offsets).T
+        return (hidden.to(self.start) @ self.start.T).float() + moved
+
+
 def teach_spellings(model: Outputs, head: Logits, plan: RowPlan, steps: Schedule) -> None:
-    """Train the head's rows of the tokens that spell removed ones, in place. The head must not be tied."""
+    """Train the rows of the tokens that spell removed ones, in place. The head must not be tied."""
     teacher, base, new, run = steps.model, steps.base, steps.new, steps.run
     spelled = [
         [plan.kept[old]] if old in plan.kept else pieces_of(new, base.token_bytes(old)) if is_text else []
@@ -67,7 +85,7 @@ def teach_spellings(model: Outputs, head: Logits, plan: RowPlan, steps: Schedule
         return
     sources, parts = torch.tensor([(old, index) for old in removed for index in spelled[old]]).T
     pieces, old_head = parts.unique(), Logits(teacher, base)
-    spellings, start = Spellings(spelled, pieces.tolist()), head.weight[pieces]
+    spellings = Spellings(spelled, pieces.tolist())
 
     states = [teacher.states([pair.teacher for pair in batch])[0] for batch in steps.old or steps.whole]
     uses = 1e-12 + torch.stack([old_head(part).softmax(1).sum(0) for part in states]).sum(0).cpu()
@@ -75,20 +93,27 @@ def teach_spellings(model: Outputs, head: Logits, plan: RowPlan, steps: Schedule
     gained.index_add_(0, parts, uses[sources])
     had[list(plan.kept.values())] = uses[list(plan.kept)]
     # A row that mostly means what it did must move little.
-    rates = (gained / (gained + had))[pieces, None].sqrt().to(start.device)
-    basis = rows.whitening(head.scale * torch.cat(states), _WHITENING).to(rates)
-    (offsets,) = run.keep(nn.ParameterList([rates.new_zeros(len(pieces), len(basis))]))
+    rates = (gained / (gained + had))[pieces, None].sqrt()
+    table, old_table = (each.model.get_input_embeddings().weight for each in (model, teacher))
+    basis = rows.whitening(head.scale * torch.cat(states), _WHITENING)
+    inputs = run.keep(PieceRows(table, pieces, rates, rows.spread(old_table)))
+    outputs = run.keep(PieceRows(head.weight, pieces, rates, basis))
+    student.read_through(model, pieces.tolist(), inputs)
 
     made = _text_with(removed, uses[removed], steps)
-    optimizer = run.keep(Optimizer([{"params": [offsets], "lr": _RATE / len(basis)}], len(made)))
-    for batch, _ in run.steps(made, lambda batch: FORWARD.of([batch])):
-        hidden = model.states([pair.student for pair in batch])[0].to(start.device)
-        targets, others = _targets(spellings, batch, old_head(hidden, slice(len(base))).cpu())
+    groups = (inputs, _INPUT_RATE), (outputs, _OUTPUT_RATE / len(basis))
+    optimizer = run.keep(Optimizer([{"params": [each.offsets], "lr": lr} for each, lr in groups], len(made)))
+    for batch, _ in run.steps(made, lambda batch: TAUGHT.of([batch])):
+        wanted, _ = losses.taught(teacher, batch)
         with torch.enable_grad():
-            raw = head.product(hidden, start) + hidden @ basis.T @ (rates * offsets).T
-            logits = torch.column_stack([head.finish(raw, pieces), others.to(hidden)])
-            optimizer.step(nn.functional.cross_entropy(logits, targets.to(logits)))
-    head.weight[pieces] += (rates * offsets @ basis).to(start)
+            hidden, _ = model.states([pair.student for pair in batch])
+            matching = losses.matching_loss(losses.by_span(model, hidden, batch), wanted)
+            # Input rows gain little from the head's loss, which would need a gradient through every logit.
+            hidden = hidden.detach().to(head.weight.device)
+            targets, others = _targets(spellings, batch, old_head(hidden, slice(len(base))).cpu())
+            logits = torch.column_stack([head.finish(outputs.product(hidden), pieces), others.to(hidden)])
+            optimizer.step(matching + nn.functional.cross_entropy(logits, targets.to(logits)).to(matching))
+    table[pieces], head.weight[pieces] = inputs().to(table), outputs().to(head.weight)
 
 
 def _text_with(removed: Sequence[int], uses: Tensor, steps: Schedule) -> list[Batch]:
@@ -96,7 +121,7 @@ def _text_with(removed: Sequence[int], uses: Tensor, steps: Schedule) -> list[Ba
     chances, count = uses.double().sqrt().numpy(), 1 + round(steps.spelling_work / _CARRIER_TOKENS)
     drawn = np.random.default_rng(0).choice(removed, count, p=chances / chances.sum()).tolist()
     texts = writing.inserted(steps.base, drawn, steps.carriers(_CARRIER_TOKENS), rounds=1)
-    return batches(steps.pairs(texts), steps.spelling_work, FORWARD, 1, steps.run.scale)
+    return batches(steps.pairs(texts), steps.spelling_work, TAUGHT, 1, steps.run.scale)
 
 
 def _targets(spellings: Spellings, batch: Batch, old_logits: Tensor) -> tuple[Tensor, Tensor]:

@@ -21,9 +21,10 @@ from tokexp.tokenizer import Tokenizer
 
 DEPTH = 0.5  # the share of the layers that the first stage runs, since that is where pieces are put together
 _BACKWARD = 2.1  # the work of a forward and a backward pass
+TAUGHT = Cost(1, _BACKWARD)  # The teacher reads, and the student learns through the whole model.
 _SHALLOW_SHARE = 0.35  # of the work; half of it for a model without a head, whose outputs teach more
-_WRITTEN_SHARE = 0.25  # of the work, beside a corpus
-_REMOVED_SHARE = 0.2  # of the work: a move spends most of the written share on the tokens that it removes
+_WRITTEN_SHARE = {False: 0.25, True: 0.05}  # of the work, beside a corpus; the second is for a move
+_SPELLING_WORK = 1.0  # that a move adds for the tokens that it removes, over the rest of the work
 _OLD_SHARE, _FEWEST_OLD_TOKENS = 0.022, 600  # tokens of old text for each unit of work
 _WINDOW_TOKENS, _ROWS_PER_BATCH = 18, 4_000
 _RARE, _CONTEXTS = 4, 12  # A token with fewer uses in the corpus is put into this many other texts.
@@ -57,9 +58,8 @@ class Schedule:
         # Each step moves every row, so with many rows it pays to take fewer steps on larger batches.
         self.scale = run.scale * max(1, len(text.trained) // _ROWS_PER_BATCH)
         self.rare = [index for index in text.trained if self.counts[index] < _RARE]
-        self.share = _WRITTEN_SHARE - _REMOVED_SHARE * is_move if text.passages else 1.0
-        self.spelling_work = _REMOVED_SHARE * is_move * work
-        work -= self.spelling_work
+        self.share = _WRITTEN_SHARE[is_move] if text.passages else 1.0
+        self.spelling_work = _SPELLING_WORK * is_move * work
         # In a new language the corpus teaches more than the teacher, which barely knows it.
         self.learns_language = model.kind == "causal" and text.is_language and bool(model.layers)
         self.shallow_cost = Cost(DEPTH, DEPTH * _BACKWARD)

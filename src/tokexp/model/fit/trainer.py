@@ -85,15 +85,14 @@ class Trainer:
 
     def _batch_loss(self, batch: Batch, shallow: bool, random: np.random.Generator) -> Tensor:
         depth = max(1, round(DEPTH * len(self.model.layers))) if shallow else None
-        examples, spans = [pair.student for pair in batch], [[own for own, _ in pair.spans] for pair in batch]
-        hidden, final = self.model.states(examples, depth)
+        hidden, final = self.model.states([pair.student for pair in batch], depth)
         loss = hidden.new_zeros(())
         if hidden.requires_grad and (shallow or self.plan.whole_cost.teacher or not batch[0].from_corpus):
             wanted, wanted_final = self._taught(batch, depth)
-            states = losses.pooled(self.model, losses.normalized(hidden), examples, spans)
+            states = losses.by_span(self.model, losses.normalized(hidden), batch)
             loss = _MATCHING_WEIGHT * losses.matching_loss(states, wanted)
             if final is not None and wanted_final is not None:
-                final = losses.pooled(self.model, final, examples, spans) if self.model.per_token else final
+                final = losses.by_span(self.model, final, batch) if self.model.per_token else final
                 weight = _VECTOR_WEIGHT if self.model.kind == "embedder" else _SCORES_WEIGHT
                 loss = loss + _MATCHING_WEIGHT * weight * losses.output_loss(final, wanted_final)
         if shallow or self.outputs is None:
@@ -111,11 +110,7 @@ class Trainer:
     def _taught(self, batch: Batch, depth: int | None) -> tuple[Tensor, Tensor | None]:
         """The teacher's states and final outputs, which are kept for as long as the batch will come again."""
         if id(batch) not in self.targets:
-            examples, spans = [p.teacher for p in batch], [[other for _, other in p.spans] for p in batch]
-            hidden, final = self.teacher.states(examples, depth)
-            if final is not None and self.teacher.per_token:
-                final = losses.pooled(self.teacher, final, examples, spans)
-            states = losses.pooled(self.teacher, losses.normalized(hidden), examples, spans)
+            states, final = losses.taught(self.teacher, batch, depth)
             self.targets[id(batch)] = states.cpu(), final
         self.uses[id(batch)] -= 1
         hidden, final = self.targets[id(batch)] if self.uses[id(batch)] else self.targets.pop(id(batch))
