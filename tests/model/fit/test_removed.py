@@ -8,7 +8,7 @@ from support import byte_bpe
 from tiny_models import NEW_TEXT, base, torch, transformers
 
 import tokexp
-from tokexp.model.fit import removed, run, schedule
+from tokexp.model.fit import removed, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:init='.*' unties")
 
@@ -62,7 +62,7 @@ def test_a_moved_model_writes_and_reads_removed_tokens_that_the_corpus_lacks(kin
         return found
 
     taught = errors(moved(kind))
-    monkeypatch.setattr(schedule, "_SPELLING_WORK", 0)
+    monkeypatch.setattr(removed, "teach_spellings", mock.Mock())
     writing, reading = taught / errors(moved(kind))
     assert writing < 0.5 and reading < 0.97  # Untrained input rows would give exactly 1.
 

@@ -98,8 +98,8 @@ def train_rows(
             trainer = Trainer(reader, spellings, steps, run)
             _run_stages(trainer)
             _write_rows(trainer, model)
-            if steps.spelling_work:
-                removed.teach_spellings(reader, trainer.head.logits, plan, steps)
+            if is_move:
+                removed.teach_spellings(trainer, plan)
             run.save()
 
 

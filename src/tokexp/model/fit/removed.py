@@ -17,7 +17,7 @@ from tokexp.model.fit.examples import Batch, batches
 from tokexp.model.fit.head import Logits
 from tokexp.model.fit.run import Optimizer
 from tokexp.model.fit.schedule import TAUGHT, Schedule
-from tokexp.model.outputs import Outputs
+from tokexp.model.fit.trainer import Trainer
 from tokexp.model.rows import RowPlan, pieces_of
 
 _INPUT_RATE, _OUTPUT_RATE, _WHITENING = 0.015, 1.0, 0.35
@@ -73,8 +73,9 @@ class PieceRows(nn.Module):
         return (hidden.to(self.start) @ self.start.T).float() + moved
 
 
-def teach_spellings(model: Outputs, head: Logits, plan: RowPlan, steps: Schedule) -> None:
+def teach_spellings(trainer: Trainer, plan: RowPlan) -> None:
     """Train the rows of the tokens that spell removed ones, in place. The head must not be tied."""
+    model, head, steps = trainer.model, trainer.head.logits, trainer.plan
     teacher, base, new, run = steps.model, steps.base, steps.new, steps.run
     spelled = [
         [plan.kept[old]] if old in plan.kept else pieces_of(new, base.token_bytes(old)) if is_text else []
@@ -94,9 +95,9 @@ def teach_spellings(model: Outputs, head: Logits, plan: RowPlan, steps: Schedule
     had[list(plan.kept.values())] = uses[list(plan.kept)]
     # A row that mostly means what it did must move little.
     rates = (gained / (gained + had))[pieces, None].sqrt()
-    table, old_table = (each.model.get_input_embeddings().weight for each in (model, teacher))
+    table = model.model.get_input_embeddings().weight
     basis = rows.whitening(head.scale * torch.cat(states), _WHITENING)
-    inputs = run.keep(PieceRows(table, pieces, rates, rows.spread(old_table)))
+    inputs = run.keep(PieceRows(table, pieces, rates, trainer.inputs.basis))
     outputs = run.keep(PieceRows(head.weight, pieces, rates, basis))
     student.read_through(model, pieces.tolist(), inputs)
 

@@ -95,8 +95,11 @@ class TiedRows(nn.Module):
 
 
 def input_rows(old: Tensor, base: Tokenizer, new: Tokenizer, spellings: Spellings) -> Rows:
-    """A model's state after a word resembles its last piece most, so input rows share by how they end."""
-    some = _some(old)
+    """A model's state after a word resembles its last piece most, so input rows share by how they end.
+
+    They move most in the directions in which the `old` rows vary most.
+    """
+    some = old[:: len(old) // 16_384 + 1].float()
     centre, pieces = some.mean(0), list(spellings.values())
     # A long piece says more about a word than a letter or a space does.
     by_bytes = [[index for index in own for _ in base.token_bytes(index).strip()] or own for own in pieces]
@@ -112,10 +115,11 @@ def input_rows(old: Tensor, base: Tokenizer, new: Tokenizer, spellings: Spelling
         [min(len(own), 6), ("first", *own[:1]), ("last", *own[-1:]), *relatives]
         for own, relatives in zip(pieces, _relatives(new, spellings, by_end=True), strict=True)
     ]
+    variances, axes = _principal_axes(some - centre)
     # An offset is used in few steps, so Adam must soon forget the size of its earlier gradients.
     adam = {"lr": _INPUT_RATE, "betas": (0.0, 0.9)}
     directions = is_spelled * (mean - centre), last - mean
-    return Rows(start, directions, keys, spread(old), adam, longest)
+    return Rows(start, directions, keys, (axes * variances.sqrt()).T, adam, longest)
 
 
 def output_rows(
@@ -141,22 +145,11 @@ def output_rows(
     return Rows(start, directions, keys, whitening(hidden, _WHITENING), adam)
 
 
-def spread(old: Tensor) -> Tensor:
-    """A basis for input rows, which move most in the directions in which the `old` rows vary most."""
-    some = _some(old)
-    variances, axes = _principal_axes(some - some.mean(0))
-    return (axes * variances.sqrt()).T
-
-
 def whitening(hidden: Tensor, power: float) -> Tensor:
     """A basis for output rows. At a `power` of 0.5, every direction of the states counts the same."""
     variances, axes = _principal_axes(hidden)
     factors = variances**-power
     return (axes * factors / (variances * factors**2).mean().sqrt()).T
-
-
-def _some(old: Tensor) -> Tensor:
-    return old[:: len(old) // 16_384 + 1].float()
 
 
 def _means(old: Tensor, groups: Sequence[Sequence[int]]) -> Tensor:

@@ -24,7 +24,6 @@ _BACKWARD = 2.1  # the work of a forward and a backward pass
 TAUGHT = Cost(1, _BACKWARD)  # The teacher reads, and the student learns through the whole model.
 _SHALLOW_SHARE = 0.35  # of the work; half of it for a model without a head, whose outputs teach more
 _WRITTEN_SHARE = {False: 0.25, True: 0.05}  # of the work, beside a corpus; the second is for a move
-_SPELLING_WORK = 1.0  # that a move adds for the tokens that it removes, over the rest of the work
 _OLD_SHARE, _FEWEST_OLD_TOKENS = 0.022, 600  # tokens of old text for each unit of work
 _WINDOW_TOKENS, _ROWS_PER_BATCH = 18, 4_000
 _RARE, _CONTEXTS = 4, 12  # A token with fewer uses in the corpus is put into this many other texts.
@@ -59,7 +58,7 @@ class Schedule:
         self.scale = run.scale * max(1, len(text.trained) // _ROWS_PER_BATCH)
         self.rare = [index for index in text.trained if self.counts[index] < _RARE]
         self.share = _WRITTEN_SHARE[is_move] if text.passages else 1.0
-        self.spelling_work = _SPELLING_WORK * is_move * work
+        self.spelling_work = is_move * work  # A move works as much again on the tokens that it removes.
         # In a new language the corpus teaches more than the teacher, which barely knows it.
         self.learns_language = model.kind == "causal" and text.is_language and bool(model.layers)
         self.shallow_cost = Cost(DEPTH, DEPTH * _BACKWARD)
